@@ -5,16 +5,82 @@ load(":cxx_standard.bzl", "AT_LEAST_CXX17")
 
 _COPTS = AT_LEAST_CXX17 + ["-Wall", "-Wextra"]
 
-def shardkit_library(name, copts = [], **kwargs):
-    """A cc_library whose headers are included as "shardkit/<package>/<file>"."""
+# Writes the file $1 from the others. The #line directives keep diagnostics and
+# debuggers pointing at the real files, which g++ then mistakes for headers.
+_JOIN = """
+exec >"$1"; shift
+echo '#ifndef __clang__'
+echo '#pragma GCC diagnostic ignored "-Wsubobject-linkage"'
+echo '#endif'
+for file; do printf '#line 1 "%s"\\n' "$file"; cat "$file"; done
+"""
+
+def _joined_source_impl(ctx):
+    ctx.actions.run_shell(
+        inputs = ctx.files.srcs,
+        outputs = [ctx.outputs.out],
+        arguments = [file.path for file in [ctx.outputs.out] + ctx.files.srcs],
+        command = _JOIN,
+        mnemonic = "JoinSources",
+        use_default_shell_env = True,
+    )
+
+_joined_source = rule(
+    implementation = _joined_source_impl,
+    attrs = {
+        "out": attr.output(mandatory = True),
+        "srcs": attr.label_list(allow_files = [".cc"]),
+    },
+)
+
+def _as_one_unit(name, srcs, testonly):
+    """Returns `srcs` joined into one file, so that their headers are parsed once."""
+    if len(srcs) < 2:
+        return srcs
+    _joined_source(
+        name = name + "_joined",
+        testonly = testonly,
+        srcs = srcs,
+        out = name + ".joined.cc",
+        visibility = ["//visibility:private"],
+    )
+    return select({
+        Label("//bazel:separate_files"): srcs,
+        "//conditions:default": [name + ".joined.cc"],
+    })
+
+def shardkit_library(name, srcs = [], copts = [], separately = False, **kwargs):
+    """A cc_library whose headers are included as "shardkit/<package>/<file>".
+
+    Its sources are compiled as one unit, so their private names must differ.
+
+    Args:
+      name: as for cc_library.
+      srcs: as for cc_library, but only .cc files unless `separately`.
+      copts: as for cc_library.
+      separately: compiles each source on its own.
+      **kwargs: as for cc_library.
+    """
     cc_library(
         name = name,
+        srcs = srcs if separately else _as_one_unit(name, srcs, kwargs.get("testonly")),
         copts = _COPTS + copts,
         include_prefix = ("shardkit/" + native.package_name()).rstrip("/"),
         # Programs link statically, so a shared object would be wasted work.
         linkstatic = kwargs.pop("linkstatic", True),
         **kwargs
     )
+
+# buildifier: disable=unnamed-macro
+def shardkit_public_headers(names, deps):
+    """Makes a public target NAME for each header NAME.h, which `deps` implement."""
+    for name in names:
+        shardkit_library(
+            name = name,
+            hdrs = [name + ".h"],
+            visibility = ["//visibility:public"],
+            deps = deps,
+        )
 
 def shardkit_binary(name, copts = [], **kwargs):
     """A cc_binary."""

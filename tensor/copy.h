@@ -3,7 +3,6 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "shardkit/tensor/aliasing.h"
 #include "shardkit/tensor/tensor.h"
 
 // These take any strides and alignment, on the cpu or a CUDA device (with the

@@ -7,8 +7,8 @@
 
 #include "absl/time/clock.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/collectives/gloo/full_mesh.h"
 #include "shardkit/collectives/rendezvous/file_store.h"
+#include "shardkit/collectives/transport/gloo/full_mesh.h"
 
 namespace shardkit::benchmarks {
 

@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "benchmark/benchmark.h"
-#include "shardkit/tensor/byte_view.h"
 #include "shardkit/tensor/copy.h"
+#include "shardkit/tensor/kernels/byte_view.h"
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit {

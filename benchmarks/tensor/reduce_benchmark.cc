@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "benchmark/benchmark.h"
-#include "shardkit/tensor/reduce.h"
+#include "shardkit/tensor/kernels/reduce.h"
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit::internal {

@@ -6,12 +6,12 @@
 
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/allocate_locals.h"
 #include "shardkit/shard/checkpoint/catalog.h"
 #include "shardkit/shard/checkpoint/discovery.h"
 #include "shardkit/shard/checkpoint/request.h"
 #include "shardkit/shard/checkpoint/shard_reader.h"
 #include "shardkit/shard/checkpoint/text.h"
+#include "shardkit/shard/internal/allocate_locals.h"
 #include "shardkit/shard/spec/tiling.h"
 #include "shardkit/tensor/copy.h"
 

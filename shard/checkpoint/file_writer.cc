@@ -13,8 +13,8 @@
 #include "shardkit/shard/checkpoint/peer_formats.h"
 #include "shardkit/shard/checkpoint/safetensors_header.h"
 #include "shardkit/shard/checkpoint/text.h"
-#include "shardkit/tensor/byte_view.h"
 #include "shardkit/tensor/cuda/device_copy.h"
+#include "shardkit/tensor/kernels/byte_view.h"
 
 namespace shardkit::internal {
 namespace {

@@ -8,8 +8,8 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/text.h"
-#include "shardkit/tensor/aliasing.h"
 #include "shardkit/tensor/copy.h"
+#include "shardkit/tensor/kernels/aliasing.h"
 
 namespace shardkit::internal {
 

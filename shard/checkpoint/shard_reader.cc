@@ -10,8 +10,8 @@
 #include "shardkit/shard/checkpoint/damaged.h"
 #include "shardkit/shard/checkpoint/text.h"
 #include "shardkit/shard/spec/tiling.h"
-#include "shardkit/tensor/byte_view.h"
 #include "shardkit/tensor/copy.h"
+#include "shardkit/tensor/kernels/byte_view.h"
 
 namespace shardkit::internal {
 namespace {

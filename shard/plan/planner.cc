@@ -18,7 +18,7 @@
 #include "shardkit/shard/plan/receivers.h"
 #include "shardkit/shard/spec/box_index.h"
 #include "shardkit/shard/spec/tiling.h"
-#include "shardkit/tensor/reduce.h"
+#include "shardkit/tensor/kernels/reduce.h"
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit::internal {

@@ -22,7 +22,7 @@ namespace {
 using internal::Interval;
 
 template <typename... Parts>
-absl::Status Refuse(const Parts&... parts) {
+absl::Status InvalidChunkSpec(const Parts&... parts) {
   return internal::Invalid("ChunkShardingSpec: ", parts...);
 }
 
@@ -31,7 +31,7 @@ absl::Status Refuse(const Parts&... parts) {
 absl::StatusOr<ChunkShardingSpec> ChunkShardingSpec::Create(
     int dim, std::vector<Placement> placements) {
   if (placements.empty()) {
-    return Refuse("there are no placements; expected at least one");
+    return InvalidChunkSpec("there are no placements; expected at least one");
   }
   for (const Placement& placement : placements) {
     SHARDKIT_RETURN_IF_ERROR(internal::CheckPlacement(placement));
@@ -44,7 +44,8 @@ absl::StatusOr<ChunkShardingSpec> ChunkShardingSpec::Create(
 
 absl::StatusOr<ChunkShardingSpec> ChunkShardingSpec::Create(
     std::string dim_name, std::vector<Placement> placements) {
-  if (dim_name.empty()) return Refuse("the dimension's name is empty");
+  if (dim_name.empty())
+    return InvalidChunkSpec("the dimension's name is empty");
   SHARDKIT_ASSIGN_OR_RETURN(ChunkShardingSpec spec,
                             Create(0, std::move(placements)));
   spec.dim_name_ = std::move(dim_name);
@@ -69,7 +70,8 @@ absl::StatusOr<ChunkShardingSpec> ChunkShardingSpec::OverRanks(
 
 absl::StatusOr<ChunkShardingSpec> ChunkShardingSpec::WithUnit(
     int64_t unit) const {
-  if (unit < 1) return Refuse("the unit is ", unit, "; expected at least 1");
+  if (unit < 1)
+    return InvalidChunkSpec("the unit is ", unit, "; expected at least 1");
   ChunkShardingSpec spec = *this;
   spec.unit_ = unit;
   return spec;
@@ -80,16 +82,17 @@ absl::StatusOr<ChunkShardingSpec> ChunkShardingSpec::Resolve(
   std::set<absl::string_view> seen;
   for (const std::string& name : dim_names) {
     if (!name.empty() && !seen.insert(name).second) {
-      return Refuse("the name \"", name, "\" is repeated in [",
-                    absl::StrJoin(dim_names, ", "), "]");
+      return InvalidChunkSpec("the name \"", name, "\" is repeated in [",
+                              absl::StrJoin(dim_names, ", "), "]");
     }
   }
   ChunkShardingSpec spec = *this;
   if (dim_name_.empty()) return spec;
   const auto* found = std::find(dim_names.begin(), dim_names.end(), dim_name_);
   if (found == dim_names.end()) {
-    return Refuse("no dimension is named \"", dim_name_, "\"; the names are [",
-                  absl::StrJoin(dim_names, ", "), "]");
+    return InvalidChunkSpec("no dimension is named \"", dim_name_,
+                            "\"; the names are [",
+                            absl::StrJoin(dim_names, ", "), "]");
   }
   spec.dim_ = static_cast<int>(found - dim_names.begin());
   spec.dim_name_.clear();
@@ -99,14 +102,16 @@ absl::StatusOr<ChunkShardingSpec> ChunkShardingSpec::Resolve(
 absl::StatusOr<ShardedTensorMetadata> ChunkShardingSpec::BuildMetadata(
     const Shape& shape, TensorProperties properties) const {
   if (!dim_name_.empty()) {
-    return Refuse("dimension \"", dim_name_,
-                  "\" is a name; pass the names of the tensor's dimensions to "
-                  "Resolve(), or as dim_names to BuildMetadata(spec, ...)");
+    return InvalidChunkSpec(
+        "dimension \"", dim_name_,
+        "\" is a name; pass the names of the tensor's dimensions to "
+        "Resolve(), or as dim_names to BuildMetadata(spec, ...)");
   }
   const absl::StatusOr<int> dim = shape.NormalizeDim(dim_);
   if (!dim.ok()) {
-    return Refuse("cannot split dimension ", dim_, " of a tensor of shape ",
-                  shape.ToString(), ", which has no such dimension");
+    return InvalidChunkSpec("cannot split dimension ", dim_,
+                            " of a tensor of shape ", shape.ToString(),
+                            ", which has no such dimension");
   }
 
   const internal::UnitChunks chunks(shape[*dim], unit_,

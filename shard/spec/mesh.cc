@@ -28,7 +28,7 @@ struct Mesh::Data {
 namespace {
 
 template <typename... Parts>
-absl::Status Refuse(const Parts&... parts) {
+absl::Status InvalidMesh(const Parts&... parts) {
   return internal::Invalid("Mesh: ", parts...);
 }
 
@@ -38,15 +38,15 @@ std::string List(absl::Span<const std::string> names) {
 
 absl::StatusOr<Shape> CheckShape(absl::Span<const int64_t> dims) {
   if (dims.empty() || *std::min_element(dims.begin(), dims.end()) < 1) {
-    return Refuse("the shape is ", DimsToString(dims),
-                  "; expected one or more sizes, each at least 1");
+    return InvalidMesh("the shape is ", DimsToString(dims),
+                       "; expected one or more sizes, each at least 1");
   }
   absl::StatusOr<Shape> shape = Shape::Create(dims);
   if (!shape.ok()) return internal::Annotate(shape.status(), "Mesh");
   if (shape->num_elements() > Mesh::kMaxSize) {
-    return Refuse("the shape ", DimsToString(dims), " has ",
-                  shape->num_elements(), " ranks; the limit is ",
-                  Mesh::kMaxSize);
+    return InvalidMesh("the shape ", DimsToString(dims), " has ",
+                       shape->num_elements(), " ranks; the limit is ",
+                       Mesh::kMaxSize);
   }
   return shape;
 }
@@ -54,13 +54,14 @@ absl::StatusOr<Shape> CheckShape(absl::Span<const int64_t> dims) {
 absl::Status CheckNames(const std::vector<std::string>& names,
                         const Shape& shape) {
   if (!names.empty() && names.size() != shape.dims().size()) {
-    return Refuse("the names ", List(names), " do not fit the shape ",
-                  shape.ToString(), "; expected one name per dimension");
+    return InvalidMesh("the names ", List(names), " do not fit the shape ",
+                       shape.ToString(), "; expected one name per dimension");
   }
   for (auto name = names.begin(); name != names.end(); ++name) {
-    if (name->empty()) return Refuse("a name is empty in ", List(names));
+    if (name->empty()) return InvalidMesh("a name is empty in ", List(names));
     if (std::find(names.begin(), name, *name) != name) {
-      return Refuse("the name \"", *name, "\" is repeated in ", List(names));
+      return InvalidMesh("the name \"", *name, "\" is repeated in ",
+                         List(names));
     }
   }
   return absl::OkStatus();
@@ -82,8 +83,8 @@ absl::StatusOr<Mesh> Mesh::Create(absl::Span<const int64_t> shape,
   if (ranks.empty()) {
     ranks = std::vector<GlobalRank>(by_rank.begin(), by_rank.end());
   } else if (ranks.size() != size) {
-    return Refuse("the shape ", DimsToString(shape), " needs ", size,
-                  " ranks, but ", ranks.size(), " were given");
+    return InvalidMesh("the shape ", DimsToString(shape), " needs ", size,
+                       " ranks, but ", ranks.size(), " were given");
   }
 
   std::sort(by_rank.begin(), by_rank.end(),
@@ -92,7 +93,8 @@ absl::StatusOr<Mesh> Mesh::Create(absl::Span<const int64_t> shape,
   for (const int position : by_rank) {
     const int rank = ranks[position].value();
     if (rank <= previous) {
-      return Refuse("rank ", rank, rank < 0 ? " is negative" : " is repeated");
+      return InvalidMesh("rank ", rank,
+                         rank < 0 ? " is negative" : " is repeated");
     }
     previous = rank;
   }
@@ -115,8 +117,8 @@ Mesh Mesh::On(Device device) const {
 absl::StatusOr<int> Mesh::DimOf(absl::string_view name) const {
   const auto* found = std::find(names().begin(), names().end(), name);
   if (found == names().end()) {
-    return Refuse("no dimension is named \"", name, "\"; the names are ",
-                  List(names()));
+    return InvalidMesh("no dimension is named \"", name, "\"; the names are ",
+                       List(names()));
   }
   return static_cast<int>(found - names().begin());
 }
@@ -139,19 +141,20 @@ std::optional<Dims> Mesh::CoordinateOf(GlobalRank rank) const {
 
 absl::StatusOr<Mesh> Mesh::Slice(absl::Span<const std::string> names,
                                  GlobalRank through) const {
-  if (names.empty()) return Refuse("a slice needs at least one name");
+  if (names.empty()) return InvalidMesh("a slice needs at least one name");
   std::vector<int> dims;
   int previous = -1;
   for (const std::string& name : names) {
     SHARDKIT_ASSIGN_OR_RETURN(const int dim, DimOf(name));
     if (std::find(dims.begin(), dims.end(), dim) != dims.end()) {
-      return Refuse("the name \"", name, "\" is repeated in ", List(names));
+      return InvalidMesh("the name \"", name, "\" is repeated in ",
+                         List(names));
     }
     dims.push_back(dim);
     if (shape()[dim] == 1) continue;
     if (dim < previous) {
-      return Refuse("the slice ", List(names), " is not in the mesh's order, ",
-                    List(data_->names));
+      return InvalidMesh("the slice ", List(names),
+                         " is not in the mesh's order, ", List(data_->names));
     }
     previous = dim;
   }
@@ -161,8 +164,8 @@ absl::StatusOr<Mesh> Mesh::Slice(absl::Span<const std::string> names,
 absl::StatusOr<Mesh> Mesh::Line(int dim, GlobalRank through) const {
   const absl::StatusOr<int> kept = data_->shape.NormalizeDim(dim);
   if (!kept.ok()) {
-    return Refuse("a mesh of shape ", DimsToString(shape()),
-                  " has no dimension ", dim);
+    return InvalidMesh("a mesh of shape ", DimsToString(shape()),
+                       " has no dimension ", dim);
   }
   return Keep({*kept}, through);
 }
@@ -171,7 +174,7 @@ absl::StatusOr<Mesh> Mesh::Keep(absl::Span<const int> dims,
                                 GlobalRank through) const {
   const std::optional<Dims> coordinate = CoordinateOf(through);
   if (!coordinate) {
-    return Refuse("rank ", through.value(), " is not in ", ToString());
+    return InvalidMesh("rank ", through.value(), " is not in ", ToString());
   }
   std::vector<int64_t> positions = {0};
   for (int dim = 0; dim < ndim(); ++dim) {

@@ -32,12 +32,14 @@ std::string List(absl::Span<const MeshPlacement> placements) {
 }
 
 template <typename... Parts>
-absl::Status Refuse(const MeshPlacement& placement, const Parts&... parts) {
+absl::Status InvalidPlacement(const MeshPlacement& placement,
+                              const Parts&... parts) {
   return internal::Invalid(ToString(placement), ": ", parts...);
 }
 
 absl::Status CheckShard(const Shard& shard, const Mesh& mesh) {
-  if (shard.unit < 1) return Refuse(shard, "the unit must be at least 1");
+  if (shard.unit < 1)
+    return InvalidPlacement(shard, "the unit must be at least 1");
   const auto sections = static_cast<int64_t>(shard.sections.size());
   if (sections > MeshShardingSpec::kMaxPieces / mesh.size()) {
     return internal::Invalid(sections, " sections on ", mesh.size(),
@@ -46,12 +48,14 @@ absl::Status CheckShard(const Shard& shard, const Mesh& mesh) {
   }
   int64_t room = std::numeric_limits<int64_t>::max();
   for (const Section& section : shard.sections) {
-    if (section.size < 0) return Refuse(shard, "a section's size is negative");
+    if (section.size < 0)
+      return InvalidPlacement(shard, "a section's size is negative");
     if (section.unit < 1) {
-      return Refuse(shard, "a section's unit must be at least 1");
+      return InvalidPlacement(shard, "a section's unit must be at least 1");
     }
     room -= section.size;
-    if (room < 0) return Refuse(shard, "the sections overflow 64 bits");
+    if (room < 0)
+      return InvalidPlacement(shard, "the sections overflow 64 bits");
   }
   return absl::OkStatus();
 }
@@ -93,7 +97,7 @@ absl::Status CheckSections(const MeshShardingSpec& spec, int m,
   for (const Section& section : shard.sections) total += section.size;
   for (const int64_t length : lengths) {
     if (length == total) continue;
-    return Refuse(
+    return InvalidPlacement(
         shard, "the sections add up to ", total, ", but ",
         length == shape[shard.dim] ? "there are "
                                    : "the earlier placements leave a rank ",
@@ -132,7 +136,7 @@ absl::StatusOr<MeshShardingSpec> MeshShardingSpec::Create(
     }
     const auto* strided = std::get_if<StridedShard>(&placement);
     if (strided != nullptr && strided->split_factor < 1) {
-      return Refuse(placement, "the split factor must be at least 1");
+      return InvalidPlacement(placement, "the split factor must be at least 1");
     }
   }
   SHARDKIT_RETURN_IF_ERROR(CheckPartials(placements));
@@ -148,8 +152,8 @@ absl::StatusOr<MeshShardingSpec> MeshShardingSpec::Normalize(
     if (!given) continue;
     const absl::StatusOr<int> dim = shape.NormalizeDim(*given);
     if (!dim.ok()) {
-      return Refuse(placement, "a tensor of shape ", shape.ToString(),
-                    " has no dimension ", *given);
+      return InvalidPlacement(placement, "a tensor of shape ", shape.ToString(),
+                              " has no dimension ", *given);
     }
     if (auto* strided = std::get_if<StridedShard>(&placement)) {
       strided->dim = *dim;

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "shardkit/base/annotate.h"
-#include "shardkit/tensor/copy_loop.h"
 #include "shardkit/tensor/cuda/kernel_plan.h"
+#include "shardkit/tensor/kernels/copy_loop.h"
 
 namespace shardkit::internal {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "shardkit/tensor/byte_view.h"
 #include "shardkit/tensor/cuda/stream_pool.h"
+#include "shardkit/tensor/kernels/byte_view.h"
 #include "shardkit/tensor/strided_array.h"
 
 namespace shardkit::internal {

@@ -12,9 +12,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "shardkit/tensor/allocator.h"
-#include "shardkit/tensor/byte_view.h"
 #include "shardkit/tensor/cuda/copy_queue.h"
+#include "shardkit/tensor/kernels/byte_view.h"
+#include "shardkit/tensor/memory/allocator.h"
 #include "shardkit/tensor/strided_array.h"
 
 namespace shardkit::internal {

@@ -4,8 +4,8 @@
 #include <cstddef>
 
 #include "absl/functional/function_ref.h"
-#include "shardkit/tensor/copy_loop.h"
 #include "shardkit/tensor/cuda/kernel_copy.h"
+#include "shardkit/tensor/kernels/copy_loop.h"
 
 namespace shardkit::internal {
 

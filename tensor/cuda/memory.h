@@ -5,8 +5,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "shardkit/tensor/allocator.h"
 #include "shardkit/tensor/device.h"
+#include "shardkit/tensor/memory/allocator.h"
 #include "shardkit/tensor/strided_array.h"
 
 namespace shardkit::internal {

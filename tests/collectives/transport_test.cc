@@ -17,7 +17,7 @@
 #include "absl/time/clock.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "shardkit/collectives/same_host/segment.h"
+#include "shardkit/collectives/transport/same_host/segment.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tests/faults/job.h"
 #include "shardkit/tests/support/ranks.h"

@@ -1,4 +1,4 @@
-#include "shardkit/tensor/allocator.h"
+#include "shardkit/tensor/memory/allocator.h"
 
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -17,7 +17,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "shardkit/tensor/huge_pages.h"
+#include "shardkit/tensor/memory/huge_pages.h"
 #include "shardkit/tests/support/status_matchers.h"
 
 namespace shardkit::internal {

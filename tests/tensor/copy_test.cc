@@ -11,8 +11,9 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "shardkit/tensor/byte_view.h"
-#include "shardkit/tensor/streaming.h"
+#include "shardkit/tensor/kernels/aliasing.h"
+#include "shardkit/tensor/kernels/byte_view.h"
+#include "shardkit/tensor/kernels/uncached_stores.h"
 #include "shardkit/tests/support/status_matchers.h"
 
 namespace shardkit {
@@ -218,8 +219,8 @@ TEST_F(CopyTest, TransposesAroundTileEdges) {
 
 TEST_F(CopyTest, CopiesLargeEnoughToBypassTheCaches) {
   for (int64_t width :
-       {int64_t{300}, int64_t{4099}, internal::kMinStreamedBytes + 77}) {
-    const int64_t rows = internal::kMinStreamedBytes / width + 1;
+       {int64_t{300}, int64_t{4099}, internal::kMinUncachedBytes + 77}) {
+    const int64_t rows = internal::kMinUncachedBytes / width + 1;
     const int64_t pitch = width + 2;
     const Tensor from = Tensor::Empty(DType::kU8, {rows, width}).value();
     const Bytes pattern = RandomBytes(65521);

@@ -1,4 +1,4 @@
-#include "shardkit/tensor/reduce.h"
+#include "shardkit/tensor/kernels/reduce.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,0 +1,95 @@
+// The two ways in which a program forms its first group.
+
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
+#include "shardkit/base/status_macros.h"
+#include "shardkit/collectives/bootstrap/join.h"
+#include "shardkit/collectives/call/communicator.h"
+#include "shardkit/collectives/process_group.h"
+#include "shardkit/collectives/rendezvous/job_environment.h"
+#include "shardkit/collectives/rendezvous/tcp_store.h"
+
+namespace shardkit {
+namespace {
+
+using internal::Annotate;
+using internal::Communicator;
+using internal::Exchange;
+using internal::Signature;
+
+absl::StatusOr<ProcessGroup> Form(Store& store, int rank, int size,
+                                  const GroupOptions& options,
+                                  absl::Time deadline) {
+  SHARDKIT_ASSIGN_OR_RETURN(
+      auto transport, internal::Join(store, rank, size, options, deadline));
+  std::vector<int> members(size);
+  std::iota(members.begin(), members.end(), 0);
+  ProcessGroup group(Communicator::Create(std::move(transport), options,
+                                          /*id=*/0, std::move(members), rank));
+  // No rank reports success unless all are connected.
+  SHARDKIT_RETURN_IF_ERROR(group.communicator().Call(
+      "Connect", [](Exchange&) { return absl::OkStatus(); },
+      [](Signature&) {}));
+  group.communicator().ResetUsage();
+  return group;
+}
+
+absl::StatusOr<ProcessGroup> FormInJob(const JobEnvironment& job,
+                                       GroupOptions options) {
+  const absl::Time deadline = absl::Now() + options.setup_timeout;
+  std::unique_ptr<TcpStoreServer> server;
+  if (job.rank == GlobalRank(0) && !job.launcher_serves_store) {
+    SHARDKIT_ASSIGN_OR_RETURN(
+        server, TcpStoreServer::Start(job.master_addr, job.master_port));
+  }
+  auto store = ConnectTcpStore(job.master_addr, job.master_port, deadline);
+  if (!store.ok()) {
+    return Annotate(store.status(), job.launcher_serves_store
+                                        ? "the launcher should serve the store"
+                                        : "rank 0 should serve the store");
+  }
+  absl::StrAppend(&options.name, "/", job.restart_count);
+  return Form(**store, job.rank.value(), job.world_size, options, deadline);
+}
+
+template <typename Function>
+absl::StatusOr<ProcessGroup> Forming(int rank, int size, Function form) {
+  absl::StatusOr<ProcessGroup> group = internal::CatchExceptions(form);
+  if (group.ok()) return group;
+  return Annotate(group.status(), "forming a group as rank ", rank, " of ",
+                  size);
+}
+
+}  // namespace
+
+absl::StatusOr<ProcessGroup> ProcessGroup::Create(Store& store, GlobalRank rank,
+                                                  int size,
+                                                  const GroupOptions& options) {
+  return Forming(rank.value(), size, [&] {
+    return Form(store, rank.value(), size, options,
+                absl::Now() + options.setup_timeout);
+  });
+}
+
+absl::StatusOr<ProcessGroup> ProcessGroup::FromEnvironment(
+    const GroupOptions& options) {
+  SHARDKIT_ASSIGN_OR_RETURN(const std::optional<JobEnvironment> job,
+                            ReadJobEnvironment());
+  if (!job) {
+    return absl::FailedPreconditionError(
+        "no launcher started this process: RANK, WORLD_SIZE, MASTER_ADDR and "
+        "MASTER_PORT are not set");
+  }
+  return Forming(job->rank.value(), job->world_size,
+                 [&] { return FormInJob(*job, options); });
+}
+
+}  // namespace shardkit

@@ -1,0 +1,23 @@
+#ifndef SHARDKIT_COLLECTIVES_BOOTSTRAP_JOIN_H_
+#define SHARDKIT_COLLECTIVES_BOOTSTRAP_JOIN_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "shardkit/collectives/group_options.h"
+#include "shardkit/collectives/rendezvous/store.h"
+#include "shardkit/collectives/transport/transport.h"
+
+namespace shardkit::internal {
+
+// Checks this process's settings and resources, meets the other ranks in
+// `store`, chooses an address, and connects to them.
+absl::StatusOr<std::shared_ptr<Transport>> Join(Store& store, int rank,
+                                                int size,
+                                                const GroupOptions& options,
+                                                absl::Time deadline);
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_COLLECTIVES_BOOTSTRAP_JOIN_H_

@@ -1,0 +1,78 @@
+#ifndef SHARDKIT_COLLECTIVES_TRANSPORT_GLOO_CONNECTIONS_H_
+#define SHARDKIT_COLLECTIVES_TRANSPORT_GLOO_CONNECTIONS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "gloo/transport/unbound_buffer.h"
+#include "shardkit/collectives/transport/gloo/full_mesh.h"
+
+namespace shardkit::internal {
+
+enum class Direction : uint8_t { kSend, kReceive };
+enum class Completion : uint8_t { kDone, kBroken, kInterrupted };
+
+// One posted message. Destroying it while it is pending on an open connection
+// would jam that connection, so close the connections first.
+struct Operation {
+  // Null if the connection had already closed.
+  std::unique_ptr<gloo::transport::UnboundBuffer> buffer;
+  Direction direction = Direction::kSend;
+};
+
+// Messages over Gloo's mesh, with no exceptions and none of Gloo's timeouts,
+// one of which would close every connection. Peers are global ranks other than
+// this one. Thread-safe. Threads that post must have SIGPIPE blocked.
+class Connections {
+ public:
+  explicit Connections(FullMesh mesh);
+
+  int rank() const { return mesh_.context->rank; }
+  int size() const { return mesh_.context->size; }
+
+  // Messages match by peer and `tag`, of which the low 56 bits count.
+  Operation Post(Direction direction, int peer, uint64_t tag, const void* data,
+                 size_t size);
+
+  // kBroken means that the connection closed. Gloo never reports that for a
+  // message that it has begun, so after kInterrupted ask IsOpen. An operation
+  // is kDone only once, and may be complete even when kInterrupted.
+  Completion Await(const Operation& operation);
+
+  // Waits, without interruption, for an operation that is known to be all but
+  // complete.
+  static void Finish(const Operation& operation);
+
+  // Interrupts every Await that was already under way at the previous Tick.
+  void Tick();
+
+  // Once this is false, whatever has not completed with `peer` never will.
+  bool IsOpen(int peer) const;
+
+  // Counts the bytes that have travelled to and from `peer`, mail included.
+  uint64_t Traffic(int peer) const;
+
+  // Whether the kernel still holds bytes for some peer that it has not sent.
+  bool HasUnsent() const;
+
+  // When this returns, Gloo touches no posted memory again.
+  void Close();
+
+ private:
+  struct Waiter {
+    const Operation* operation;
+    bool seen = false;
+  };
+
+  const FullMesh mesh_;
+  std::mutex mutex_;
+  std::vector<Waiter*> waiters_;
+};
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_COLLECTIVES_TRANSPORT_GLOO_CONNECTIONS_H_

@@ -1,0 +1,201 @@
+#include "shardkit/collectives/transport/gloo/gloo_transport.h"
+
+#include <atomic>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "shardkit/base/status_macros.h"
+#include "shardkit/collectives/transport/gloo/arrival_hint.h"
+#include "shardkit/collectives/transport/gloo/connections.h"
+#include "shardkit/collectives/transport/gloo/full_mesh.h"
+#include "shardkit/collectives/transport/gloo/monitor.h"
+#include "shardkit/collectives/transport/gloo/signal_guard.h"
+#include "shardkit/collectives/transport/gloo/stall_watch.h"
+
+namespace shardkit::internal {
+namespace {
+
+class GlooChannel final : public Channel {
+ public:
+  GlooChannel(Connections& connections, Monitor& monitor,
+              const GroupOptions& options, uint64_t id,
+              std::vector<int> members)
+      : connections_(connections),
+        monitor_(monitor),
+        options_(options),
+        id_(id),
+        members_(std::move(members)) {
+    monitor_.Track(id_, &calls_);
+  }
+
+  ~GlooChannel() override { monitor_.Untrack(id_); }
+
+  absl::Status BeginCall(std::optional<int> partner) override {
+    SHARDKIT_RETURN_IF_ERROR(monitor_.status());
+    call_ = {};
+    if (!partner) call_ = {{id_, ++calls_}, members_, {}};
+    return absl::OkStatus();
+  }
+
+  void EndCall() override {
+    if (free_.size() != posted_.size()) {
+      Void(monitor_.Fail(absl::InternalError(absl::StrCat(
+               "rank ", connections_.rank(), " left a call unfinished"))))
+          .IgnoreError();
+    }
+    guard_.reset();
+  }
+
+  Ticket PostSend(Lane lane, int peer, const std::byte* data,
+                  int64_t size) override {
+    return Post(Direction::kSend, lane, peer, data, size);
+  }
+
+  Ticket PostReceive(Lane lane, int peer, std::byte* data,
+                     int64_t size) override {
+    const bool watched = lane == Lane::kVote && size >= ArrivalHint::kBytes;
+    const ArrivalHint hint = watched ? ArrivalHint(data) : ArrivalHint();
+    const Ticket ticket = Post(Direction::kReceive, lane, peer, data, size);
+    posted_[ticket].hint = hint;
+    return ticket;
+  }
+
+  absl::Status Wait(Ticket ticket) override {
+    Posted& posted = posted_[ticket];
+    posted.hint.Spin();
+    // An interruption hides a completion. But it takes a tick, and a complete
+    // message is seen at once.
+    const absl::Status status =
+        Poll(posted.lane, posted.peer, /*tries_after_close=*/3,
+             [&] { return connections_.Await(posted.operation); });
+    if (!status.ok()) return Void(status);
+    posted.operation = {};
+    free_.push_back(ticket);
+    monitor_.NoteProgress();
+    return absl::OkStatus();
+  }
+
+  absl::Status Watch(Lane lane, int peer,
+                     absl::FunctionRef<bool()> done) override {
+    if (!guard_) guard_.emplace();
+    const absl::Status status = Poll(
+        lane, members_[peer], /*tries_after_close=*/1,
+        [&] { return done() ? Completion::kDone : Completion::kInterrupted; });
+    return status.ok() ? status : Void(status);
+  }
+
+  absl::Status NoteProgress() override {
+    monitor_.NoteProgress();
+    return monitor_.failed() ? Void(monitor_.status()) : absl::OkStatus();
+  }
+
+ private:
+  struct Posted {
+    Operation operation;
+    int peer = 0;  // A global rank.
+    Lane lane = Lane::kVote;
+    ArrivalHint hint = {};
+  };
+
+  Ticket Post(Direction direction, Lane lane, int peer, const std::byte* data,
+              int64_t size) {
+    if (!guard_) guard_.emplace();
+    if (free_.empty()) {
+      posted_.emplace_back();
+      free_.push_back(static_cast<Ticket>(posted_.size()) - 1);
+    }
+    const Ticket ticket = free_.back();
+    free_.pop_back();
+    const uint64_t tag = (id_ << 2) | static_cast<uint64_t>(lane);
+    posted_[ticket] = {
+        connections_.Post(direction, members_[peer], tag, data, size),
+        members_[peer], lane};
+    return ticket;
+  }
+
+  // A peer may finish its part and then leave, so a closed connection counts
+  // only once `await` has had more tries.
+  absl::Status Poll(Lane lane, int peer, int tries_after_close,
+                    absl::FunctionRef<Completion()> await) {
+    std::optional<StallWatch> watch;
+    while (true) {
+      const Completion state = await();
+      if (state == Completion::kDone) return absl::OkStatus();
+      if (state == Completion::kBroken ||
+          (!connections_.IsOpen(peer) && --tries_after_close < 0)) {
+        return monitor_.FailForLossOf(peer);
+      }
+      if (!watch) {
+        watch.emplace(connections_, monitor_, options_, call_, peer,
+                      lane == Lane::kVote);
+      }
+      SHARDKIT_RETURN_IF_ERROR(watch->Check());
+    }
+  }
+
+  // Drops every ticket. `error` is the monitor's, so the connections are
+  // closed.
+  absl::Status Void(absl::Status error) {
+    posted_.clear();
+    free_.clear();
+    return error;
+  }
+
+  Connections& connections_;
+  Monitor& monitor_;
+  const GroupOptions& options_;
+  const uint64_t id_;
+  const std::vector<int> members_;
+
+  std::atomic<uint64_t> calls_{0};
+  CallState call_;
+  std::optional<SigpipeGuard> guard_;
+  std::vector<Posted> posted_;  // Indexed by ticket.
+  std::vector<Ticket> free_;
+};
+
+class GlooTransport final : public Transport {
+ public:
+  GlooTransport(FullMesh mesh, GroupOptions options)
+      : options_(std::move(options)),
+        connections_(std::make_unique<Connections>(std::move(mesh))),
+        monitor_(std::make_unique<Monitor>(*connections_)) {}
+
+  absl::Status Start() { return monitor_->StartThread(); }
+
+  std::unique_ptr<Channel> OpenChannel(uint64_t id,
+                                       std::vector<int> members) override {
+    return std::make_unique<GlooChannel>(*connections_, *monitor_, options_, id,
+                                         std::move(members));
+  }
+
+  absl::Status Fail(const absl::Status& error) override {
+    return monitor_->Fail(error);
+  }
+
+  absl::Status status() const override { return monitor_->status(); }
+
+ private:
+  const GroupOptions options_;
+  const std::unique_ptr<Connections> connections_;
+  const std::unique_ptr<Monitor> monitor_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Transport>> ConnectGlooTransport(
+    Store& store, const std::string& session, int rank, int size,
+    const std::string& address, const GroupOptions& options,
+    absl::Time deadline) {
+  const SigpipeGuard guard;
+  SHARDKIT_ASSIGN_OR_RETURN(
+      FullMesh mesh,
+      ConnectFullMesh(store, session, rank, size, address, deadline));
+  auto transport = std::make_shared<GlooTransport>(std::move(mesh), options);
+  SHARDKIT_RETURN_IF_ERROR(transport->Start());
+  return transport;
+}
+
+}  // namespace shardkit::internal

@@ -1,0 +1,69 @@
+#ifndef SHARDKIT_COLLECTIVES_TRANSPORT_GLOO_MAILBOX_H_
+#define SHARDKIT_COLLECTIVES_TRANSPORT_GLOO_MAILBOX_H_
+
+#include <array>
+#include <cstdint>
+#include <list>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "shardkit/collectives/transport/gloo/connections.h"
+
+namespace shardkit::internal {
+
+// A message about the job rather than its data. It has no padding.
+struct Letter {
+  enum Kind : uint8_t {
+    kProbe,   // Has the receiver entered call `number` of `channel`?
+    kReport,  // Answers a probe; `number` counts the sender's progress.
+    kNotice,  // The sender has failed with the code `number`, and `text`.
+  };
+
+  uint64_t channel = 0;
+  uint64_t number = 0;
+  uint64_t received = 0;  // The mailbox's own: letters read from the receiver.
+  Kind kind = kProbe;
+  bool entered = false;
+  bool waiting = false;
+  std::array<char, 484> text{};
+  bool sealed = false;  // The mailbox's own. It must be the last byte.
+};
+
+// Letters to and from every peer, never blocking. Gloo cannot be asked whether
+// a message is complete, so the letters themselves tell. Not thread-safe. Close
+// the connections before destroying it.
+class Mailbox {
+ public:
+  explicit Mailbox(Connections& connections);
+
+  // A letter is kept until some letter from `peer` shows that it was read. A
+  // peer takes one notice only, which never has to wait for it to collect.
+  void Send(int peer, const Letter& letter);
+
+  // Hands over the letters that have arrived. `read` may call Send.
+  void Collect(absl::FunctionRef<void(int peer, const Letter&)> read);
+
+ private:
+  struct Envelope {
+    Letter letter;
+    Operation operation;
+  };
+
+  struct Peer {
+    Envelope incoming;
+    Envelope incoming_notice;
+    Envelope outgoing_notice;
+    std::list<Envelope> outgoing;
+    uint64_t received = 0;
+    uint64_t delivered = 0;
+  };
+
+  void Post(Direction direction, int peer, uint64_t tag, Envelope& envelope);
+
+  Connections& connections_;
+  std::vector<Peer> peers_;
+};
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_COLLECTIVES_TRANSPORT_GLOO_MAILBOX_H_

@@ -1,0 +1,191 @@
+#include "shardkit/collectives/transport/gloo/monitor.h"
+
+#include <chrono>
+#include <cstring>
+#include <system_error>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/clock.h"
+#include "shardkit/base/signals_blocked.h"
+#include "shardkit/collectives/transport/gloo/signal_guard.h"
+
+namespace shardkit::internal {
+namespace {
+
+constexpr std::chrono::milliseconds kTick{10};
+
+// How long closing waits for a peer that takes nothing, such as a stopped one.
+constexpr absl::Duration kNoticePatience = absl::Milliseconds(250);
+constexpr absl::Duration kFarewellPatience = absl::Seconds(2);
+
+Letter NoticeOf(const absl::Status& error) {
+  Letter letter;
+  letter.kind = Letter::kNotice;
+  letter.number = static_cast<uint64_t>(error.code());
+  error.message().copy(letter.text.data(), letter.text.size());
+  return letter;
+}
+
+void PollUntil(absl::Duration patience, absl::FunctionRef<bool()> done) {
+  const absl::Time deadline = absl::Now() + patience;
+  while (!done() && absl::Now() < deadline) {
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+}
+
+absl::string_view TextOf(const Letter& letter) {
+  return {letter.text.data(), strnlen(letter.text.data(), letter.text.size())};
+}
+
+}  // namespace
+
+Monitor::Monitor(Connections& connections)
+    : connections_(connections),
+      mailbox_(connections),
+      peers_(connections.size()) {}
+
+Monitor::~Monitor() {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  if (!failed()) {
+    PollUntil(kFarewellPatience, [&] { return !connections_.HasUnsent(); });
+    connections_.Close();
+  }
+  lock.unlock();
+  wake_.notify_all();
+  if (thread_.joinable()) thread_.join();
+}
+
+absl::Status Monitor::StartThread() {
+  try {
+    const AllSignalsBlocked inherited_by_the_thread;
+    thread_ = std::thread(&Monitor::Run, this);
+  } catch (const std::system_error& error) {
+    return Fail(absl::ResourceExhaustedError(
+        absl::StrCat("rank ", connections_.rank(),
+                     " cannot start a thread: ", error.what())));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Monitor::Fail(const absl::Status& error) {
+  const SigpipeGuard guard;
+  const std::lock_guard lock(mutex_);
+  if (failed()) return error_;
+  // A peer that failed first has left its reason in the mail.
+  ReadMail();
+  FailLocked(news_.ok() ? error : news_);
+  return error_;
+}
+
+absl::Status Monitor::FailForLossOf(int peer) {
+  return Fail(absl::UnavailableError(absl::StrCat(
+      "rank ", peer, " has died or left the job: its connection to rank ",
+      connections_.rank(), " closed")));
+}
+
+absl::Status Monitor::status() {
+  if (!failed()) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
+  return error_;
+}
+
+uint64_t Monitor::Probe(int peer, CallId call) {
+  const std::lock_guard lock(mutex_);
+  Peer& state = peers_[peer];
+  const uint64_t next = state.probes + 1;
+  if (state.report.serial == state.probes && !failed()) {
+    Letter letter;
+    letter.kind = Letter::kProbe;
+    letter.channel = call.channel;
+    letter.number = call.number;
+    mailbox_.Send(peer, letter);
+    state.probes = next;
+    state.asked = call;
+  }
+  return next;
+}
+
+Monitor::Report Monitor::LatestReport(int peer) {
+  const std::lock_guard lock(mutex_);
+  return peers_[peer].report;
+}
+
+void Monitor::Track(uint64_t channel, const std::atomic<uint64_t>* calls) {
+  const std::lock_guard lock(mutex_);
+  calls_[channel] = calls;
+}
+
+void Monitor::Untrack(uint64_t channel) {
+  const std::lock_guard lock(mutex_);
+  calls_.erase(channel);
+}
+
+void Monitor::ReadMail() {
+  mailbox_.Collect([&](int peer, const Letter& letter) { Read(peer, letter); });
+}
+
+void Monitor::Read(int peer, const Letter& letter) {
+  Peer& state = peers_[peer];
+  switch (letter.kind) {
+    case Letter::kProbe: {
+      if (failed()) break;
+      const auto calls = calls_.find(letter.channel);
+      Letter report;
+      report.kind = Letter::kReport;
+      report.entered =
+          calls != calls_.end() && calls->second->load() >= letter.number;
+      report.waiting = waiters_.load(std::memory_order_relaxed) > 0;
+      report.number = progress_.load(std::memory_order_relaxed);
+      mailbox_.Send(peer, report);
+      break;
+    }
+    case Letter::kReport:
+      state.report = {state.probes, state.asked, letter.entered, letter.waiting,
+                      letter.number};
+      break;
+    case Letter::kNotice:
+      state.failed = true;
+      news_.Update(absl::Status(static_cast<absl::StatusCode>(letter.number),
+                                TextOf(letter)));
+      break;
+  }
+}
+
+void Monitor::FailLocked(const absl::Status& error) {
+  error_ = error;
+  failed_.store(true, std::memory_order_release);
+  // Every rank repeats the notice, so each peer has the first cause before it
+  // sees this rank's connection close.
+  const Letter notice = NoticeOf(error);
+  for (int peer = 0; peer < connections_.size(); ++peer) {
+    if (peer != connections_.rank()) mailbox_.Send(peer, notice);
+  }
+  if (absl::IsUnavailable(error)) launcher_.ReportLostPeer();
+  PollUntil(kNoticePatience, [&] { return AllPeersKnow(); });
+  connections_.Close();
+}
+
+bool Monitor::AllPeersKnow() {
+  ReadMail();
+  for (int peer = 0; peer < connections_.size(); ++peer) {
+    if (!peers_[peer].failed && connections_.IsOpen(peer)) return false;
+  }
+  return true;
+}
+
+void Monitor::Run() {
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    if (!failed()) {
+      ReadMail();
+      if (!news_.ok()) FailLocked(news_);
+    }
+    connections_.Tick();
+    wake_.wait_for(lock, kTick);
+  }
+}
+
+}  // namespace shardkit::internal

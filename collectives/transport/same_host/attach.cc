@@ -1,0 +1,50 @@
+#include "shardkit/collectives/transport/same_host/attach.h"
+
+#include <cstdint>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "shardkit/base/rank_list.h"
+#include "shardkit/base/status_macros.h"
+#include "shardkit/collectives/transport/same_host/swap.h"
+
+namespace shardkit::internal {
+
+absl::StatusOr<Meeting> Meet(Channel& channel, const std::vector<int>& peers,
+                             const std::vector<int>& members,
+                             const absl::StatusOr<Segment>& own) {
+  SHARDKIT_ASSIGN_OR_RETURN(
+      const auto handles,
+      SwapWith(channel, peers, own.ok() ? own->handle() : Segment::Handle()));
+  std::vector<Segment> segments(peers.size());
+  std::string problem(own.status().message());
+  for (size_t i = 0; i < peers.size() && problem.empty(); ++i) {
+    if (handles[i].fd < 0) continue;
+    if (auto attached = Segment::Attach(handles[i]); attached.ok()) {
+      segments[i] = *std::move(attached);
+    } else {
+      problem =
+          absl::StrCat("cannot read the memory of rank ", members[peers[i]],
+                       ": ", attached.status().message());
+    }
+  }
+  // Nobody goes on, and perhaps exits, before the others have attached. If one
+  // has died, this reports that rather than the missing segment.
+  SHARDKIT_ASSIGN_OR_RETURN(const auto able,
+                            SwapWith(channel, peers, uint8_t{problem.empty()}));
+  if (!problem.empty()) {
+    return Meeting{std::vector<Segment>(peers.size()), problem};
+  }
+  std::vector<int> unable;
+  for (size_t i = 0; i < peers.size(); ++i) {
+    if (able[i] != 0) continue;
+    unable.push_back(members[peers[i]]);
+    segments[i] = {};
+  }
+  if (!unable.empty()) {
+    problem = RankList(unable) + " on this host cannot use shared memory";
+  }
+  return Meeting{std::move(segments), problem};
+}
+
+}  // namespace shardkit::internal

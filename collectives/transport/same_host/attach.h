@@ -1,0 +1,30 @@
+#ifndef SHARDKIT_COLLECTIVES_TRANSPORT_SAME_HOST_ATTACH_H_
+#define SHARDKIT_COLLECTIVES_TRANSPORT_SAME_HOST_ATTACH_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "shardkit/collectives/transport/same_host/segment.h"
+#include "shardkit/collectives/transport/transport.h"
+
+namespace shardkit::internal {
+
+struct Meeting {
+  // One for each peer. It has no data if that pair must use the network.
+  std::vector<Segment> segments;
+  // Why any pair must.
+  std::string note;
+};
+
+// Within a call, attaches to the segment of each peer while they attach to
+// `own`, which may instead say why there is none. Both ends of a pair reach the
+// same result: it shares memory if each could attach to all that it was
+// offered. `members` gives global ranks. Errors are the channel's.
+absl::StatusOr<Meeting> Meet(Channel& channel, const std::vector<int>& peers,
+                             const std::vector<int>& members,
+                             const absl::StatusOr<Segment>& own);
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_COLLECTIVES_TRANSPORT_SAME_HOST_ATTACH_H_

@@ -1,0 +1,117 @@
+#ifndef SHARDKIT_COLLECTIVES_TRANSPORT_TRANSPORT_H_
+#define SHARDKIT_COLLECTIVES_TRANSPORT_TRANSPORT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+
+namespace shardkit::internal {
+
+// Messages between two ranks arrive in order within a lane. Lanes are
+// independent of each other.
+enum class Lane : uint8_t {
+  // Waits here are for a peer to enter the call, under the arrival timeout.
+  kVote,
+  kData,
+  kReceipt,
+};
+
+// The longest message in the vote lane.
+inline constexpr int64_t kMaxVoteBytes = 64 + (16 << 10);
+
+// A group's data to and from the peers that share memory with this rank. A
+// message is packed straight into one of the sender's slots and read from
+// there, in order for each pair. It stays readable if the sender exits. Errors
+// are as for Channel::Wait.
+class Ring {
+ public:
+  virtual bool Reaches(int peer) const = 0;
+
+  // The size of a slot. The group cuts all of its messages to this.
+  virtual int64_t chunk_bytes() const = 0;
+
+  // The slot to fill next, or null while its last message is unread.
+  virtual std::byte* Reserve() = 0;
+  virtual void Publish(int peer) = 0;
+  virtual absl::Status AwaitRoom() = 0;
+
+  // The next message from `peer`, or null if it has not come.
+  virtual const std::byte* Peek(int peer) = 0;
+  virtual void Release(int peer) = 0;
+  virtual absl::Status AwaitMessage(int peer) = 0;
+
+ protected:
+  ~Ring() = default;
+};
+
+// One group's messages over a transport. Peers are group ranks, never the
+// caller's own. One thread uses a channel at a time.
+//
+// A send does not complete until its receive is posted, and a message must be
+// no longer than that receive. Memory stays in use until its ticket has been
+// waited for. An error from Wait is final: the transport has failed, every
+// ticket is void, and no posted memory is touched again.
+class Channel {
+ public:
+  using Ticket = int;
+
+  virtual ~Channel() = default;
+
+  // Starts a call among all members, or with `partner` alone. Or returns the
+  // error that ended the transport.
+  virtual absl::Status BeginCall(std::optional<int> partner) = 0;
+
+  // Follows every successful BeginCall. Tickets that are still outstanding make
+  // the transport fail, since peers would wait for them forever.
+  virtual void EndCall() = 0;
+
+  // A failure to post is reported by Wait.
+  virtual Ticket PostSend(Lane lane, int peer, const std::byte* data,
+                          int64_t size) = 0;
+  virtual Ticket PostReceive(Lane lane, int peer, std::byte* data,
+                             int64_t size) = 0;
+
+  virtual absl::Status Wait(Ticket ticket) = 0;
+
+  // Waits for `peer` in some other way, under the same timeouts and with the
+  // same errors as Wait. `done` blocks for about 10 ms unless it returns true.
+  virtual absl::Status Watch(Lane lane, int peer,
+                             absl::FunctionRef<bool()> done) = 0;
+
+  // Shows waiting peers that this rank is at work rather than stuck. Errors are
+  // as for Wait.
+  virtual absl::Status NoteProgress() = 0;
+
+  // Null if no peer shares memory with this rank.
+  virtual Ring* ring() { return nullptr; }
+};
+
+// Connections from one rank to all others of the job. Thread-safe.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  // `members` are global ranks. They all pass the same `id`, which no other
+  // channel among them has. The channel must not outlive the transport.
+  virtual std::unique_ptr<Channel> OpenChannel(uint64_t id,
+                                               std::vector<int> members) = 0;
+
+  // Ends the transport on every rank. Returns the first error, which is kept.
+  virtual absl::Status Fail(const absl::Status& error) = 0;
+
+  // The error that ended the transport, if any has.
+  virtual absl::Status status() const = 0;
+
+  // Why some rank of this host is reached over the network, if one is.
+  virtual std::string note() const { return ""; }
+};
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_COLLECTIVES_TRANSPORT_TRANSPORT_H_

@@ -1,0 +1,93 @@
+#include "shardkit/shard/internal/share_metadata.h"
+
+#include <cstring>
+
+#include "shardkit/base/status_macros.h"
+#include "shardkit/collectives/call/communicator.h"
+
+namespace shardkit::internal {
+namespace {
+
+// Sends this rank's string to all, and fills the others, whose sizes are right.
+absl::Status AddAllGather(std::vector<std::string>& strings, int rank,
+                          Exchange& exchange) {
+  std::vector<TensorView> views(strings.size());
+  for (size_t i = 0; i < strings.size(); ++i) {
+    SHARDKIT_ASSIGN_OR_RETURN(
+        views[i],
+        TensorView::Create(strings[i].data(), DType::kU8,
+                           {static_cast<int64_t>(strings[i].size())}));
+  }
+  Stage& stage = exchange.emplace_back();
+  for (int peer = 0; peer < static_cast<int>(views.size()); ++peer) {
+    if (peer == rank) continue;
+    stage.Send(peer, Piece(views[rank]));
+    stage.Receive(peer, Piece(views[peer]));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AppendInt(std::string& record, int64_t value) {
+  record.append(reinterpret_cast<const char*>(&value), sizeof(value));
+}
+
+void AppendDims(std::string& record, absl::Span<const int64_t> dims) {
+  AppendInt(record, static_cast<int64_t>(dims.size()));
+  for (const int64_t size : dims) AppendInt(record, size);
+}
+
+void AppendText(std::string& record, absl::string_view text) {
+  AppendInt(record, static_cast<int64_t>(text.size()));
+  record.append(text.data(), text.size());
+}
+
+absl::string_view RecordReader::Take(size_t count) {
+  const absl::string_view taken = rest_.substr(0, count);
+  rest_.remove_prefix(taken.size());
+  return taken;
+}
+
+int64_t RecordReader::Int() {
+  int64_t value = 0;
+  Take(sizeof(value)).copy(reinterpret_cast<char*>(&value), sizeof(value));
+  return value;
+}
+
+Dims RecordReader::Ints() {
+  Dims dims(Int());
+  for (int64_t& size : dims) size = Int();
+  return dims;
+}
+
+absl::string_view RecordReader::Text() { return Take(Int()); }
+
+absl::StatusOr<std::vector<std::string>> ShareRecords(
+    const ProcessGroup& group, absl::string_view operation,
+    const absl::StatusOr<std::string>& own, Describe describe) {
+  const int rank = group.rank().value();
+  std::vector<std::string> strings;
+  const auto share_sizes = [&](Exchange& exchange) -> absl::Status {
+    SHARDKIT_RETURN_IF_ERROR(own.status());
+    strings.assign(group.size(), std::string(sizeof(int64_t), '\0'));
+    strings[rank].clear();
+    AppendInt(strings[rank], static_cast<int64_t>(own->size()));
+    return AddAllGather(strings, rank, exchange);
+  };
+  const auto share_records = [&](Exchange& exchange) {
+    for (std::string& text : strings) text.resize(RecordReader(text).Int());
+    strings[rank] = *own;
+    return AddAllGather(strings, rank, exchange);
+  };
+  SHARDKIT_RETURN_IF_ERROR(group.communicator().Call(
+      operation, share_sizes, [&](Signature& signature) {
+        signature.Add("the step", "sharing metadata");
+        describe(signature);
+      }));
+  SHARDKIT_RETURN_IF_ERROR(
+      group.communicator().Call(operation, share_records, [](Signature&) {}));
+  return strings;
+}
+
+}  // namespace shardkit::internal

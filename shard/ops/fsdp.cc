@@ -1,0 +1,211 @@
+#include "shardkit/shard/fsdp.h"
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "shardkit/base/annotate.h"
+#include "shardkit/base/status_macros.h"
+#include "shardkit/shard/distribute.h"
+#include "shardkit/shard/internal/dtensor_blueprint.h"
+#include "shardkit/shard/internal/move_tensors.h"
+#include "shardkit/shard/internal/sharded_blueprint.h"
+#include "shardkit/shard/plan/planner.h"
+#include "shardkit/tensor/copy.h"
+
+namespace shardkit {
+namespace {
+
+using internal::ChunkInterval;
+using internal::Interval;
+using internal::Invalid;
+
+absl::Status CheckHasRows(const Shape& shape) {
+  if (shape.ndim() > 0) return absl::OkStatus();
+  return Invalid("a 0-d tensor cannot be chunked");
+}
+
+// As CreateChunkMetadata, but a 0-d tensor goes whole to the first rank.
+absl::StatusOr<ShardedTensorMetadata> ChunkRows(
+    const TensorType& type, absl::Span<const GlobalRank> ranks,
+    const ChunkDevices& devices) {
+  if (ranks.empty()) return Invalid("there is no rank to hold the chunks");
+  ShardedTensorMetadata metadata{type.shape, {type.dtype}, {}};
+  const auto count =
+      static_cast<int64_t>(type.shape.ndim() > 0 ? ranks.size() : 1);
+  for (int64_t i = 0; i < count; ++i) {
+    Box box = Box::Whole(type.shape);
+    if (box.ndim() > 0) {
+      const Interval rows = ChunkInterval(type.shape[0], count, i);
+      if (rows.size == 0 && type.shape[0] > 0) break;
+      box.offsets[0] = rows.offset;
+      box.sizes[0] = rows.size;
+    }
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const std::string text,
+        GetRemoteDeviceStr(ranks[i], devices.type, devices.per_node));
+    SHARDKIT_ASSIGN_OR_RETURN(Placement placement, Placement::Parse(text));
+    SHARDKIT_ASSIGN_OR_RETURN(
+        ShardMetadata shard,
+        ShardMetadata::Create(box.offsets, box.sizes, std::move(placement)));
+    metadata.shards.push_back(std::move(shard));
+  }
+  return metadata;
+}
+
+absl::Status AppendCopy(const ConstTensorView& tensor, const Box& box,
+                        Device device, std::vector<Tensor>& locals) {
+  SHARDKIT_ASSIGN_OR_RETURN(const ConstTensorView piece, tensor.Slice(box));
+  SHARDKIT_ASSIGN_OR_RETURN(locals.emplace_back(), Clone(piece, device));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ShardedTensor> CutShardedTensor(const ProcessGroup& group,
+                                               const ConstTensorView& tensor,
+                                               const ChunkDevices& devices) {
+  SHARDKIT_ASSIGN_OR_RETURN(
+      ShardedTensorMetadata metadata,
+      ChunkRows({tensor.dtype(), tensor.shape()}, group.ranks(), devices));
+  std::vector<Tensor> locals;
+  const size_t own = group.rank().value();
+  if (own < metadata.shards.size()) {
+    SHARDKIT_RETURN_IF_ERROR(AppendCopy(tensor, metadata.shards[own].box(),
+                                        internal::HomeOf(tensor), locals));
+  }
+  SHARDKIT_ASSIGN_OR_RETURN(const auto blueprint,
+                            internal::ShardedBlueprint::FromMetadata(
+                                std::move(metadata), group.global_rank()));
+  return blueprint.Build(std::move(locals));
+}
+
+absl::StatusOr<DTensor> CutDTensor(const DeviceMesh& mesh,
+                                   const ConstTensorView& tensor) {
+  std::vector<MeshPlacement> placements(mesh.geometry().ndim(), Replicate());
+  if (tensor.ndim() > 0) placements.back() = Shard(0);
+  SHARDKIT_ASSIGN_OR_RETURN(const auto spec, mesh.Spec(std::move(placements)));
+  SHARDKIT_ASSIGN_OR_RETURN(
+      const auto blueprint,
+      internal::DTensorBlueprint::Create(spec, tensor.shape(), {tensor.dtype()},
+                                         mesh.global_rank()));
+  std::vector<Tensor> locals;
+  if (const std::optional<Dims> coordinate = mesh.coordinate()) {
+    Box box = Box::Whole(tensor.shape());
+    if (box.ndim() > 0) {
+      const Interval rows = ChunkInterval(
+          box.sizes[0], mesh.geometry().shape().back(), coordinate->back());
+      box.offsets[0] = rows.offset;
+      box.sizes[0] = rows.size;
+    }
+    SHARDKIT_RETURN_IF_ERROR(
+        AppendCopy(tensor, box, mesh.geometry().device(), locals));
+  }
+  return blueprint.Build(std::move(locals));
+}
+
+template <typename Result, typename Cut>
+absl::StatusOr<std::map<std::string, Result>> CutEach(const TensorDict& tensors,
+                                                      Cut cut) {
+  std::map<std::string, Result> results;
+  for (const auto& [name, tensor] : tensors) {
+    absl::StatusOr<Result> result = cut(tensor);
+    SHARDKIT_RETURN_IF_ERROR(internal::AboutTensor(name, result.status()));
+    results.emplace(name, *std::move(result));
+  }
+  return results;
+}
+
+absl::StatusOr<MeshShardingSpec> LastReplicated(const DeviceMesh& mesh,
+                                                const DTensor& tensor) {
+  if (tensor.spec().mesh() != mesh.geometry()) {
+    return Invalid("the tensor is on ", tensor.spec().mesh().ToString(),
+                   ", but the call was given ", mesh.geometry().ToString());
+  }
+  std::vector<MeshPlacement> placements = tensor.spec().placements();
+  placements.back() = Replicate();
+  return mesh.Spec(std::move(placements));
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> GetRemoteDeviceStr(GlobalRank rank,
+                                               absl::string_view device_type,
+                                               int devices_per_node) {
+  if (rank.value() < 0)
+    return Invalid("the rank ", rank.value(), " is negative");
+  std::string text = absl::StrCat("rank:", rank.value(), "/", device_type);
+  if (absl::EqualsIgnoreCase(device_type, "cpu")) return text;
+  if (absl::EqualsIgnoreCase(device_type, "hpu")) {
+    return absl::UnimplementedError("only its runtime knows an hpu's index");
+  }
+  if (devices_per_node < 1) {
+    return Invalid("there are ", devices_per_node,
+                   " devices per node; expected at least 1");
+  }
+  return absl::StrCat(text, ":", rank.value() % devices_per_node);
+}
+
+absl::StatusOr<ShardedTensorMetadata> CreateChunkMetadata(
+    const TensorType& type, absl::Span<const GlobalRank> ranks,
+    const ChunkDevices& devices) {
+  SHARDKIT_RETURN_IF_ERROR(CheckHasRows(type.shape));
+  return ChunkRows(type, ranks, devices);
+}
+
+absl::StatusOr<ShardedTensor> CreateChunkShardedTensor(
+    const ProcessGroup& group, const ConstTensorView& tensor,
+    const ChunkDevices& devices) {
+  SHARDKIT_RETURN_IF_ERROR(CheckHasRows(tensor.shape()));
+  return CutShardedTensor(group, tensor, devices);
+}
+
+absl::StatusOr<ShardedTensorDict> CreateChunkShardedTensors(
+    const ProcessGroup& group, const TensorDict& tensors,
+    const ChunkDevices& devices) {
+  return CutEach<ShardedTensor>(tensors, [&](const Tensor& tensor) {
+    return CutShardedTensor(group, tensor, devices);
+  });
+}
+
+absl::StatusOr<DTensor> CreateChunkDTensor(const DeviceMesh& mesh,
+                                           const ConstTensorView& tensor) {
+  SHARDKIT_RETURN_IF_ERROR(CheckHasRows(tensor.shape()));
+  return CutDTensor(mesh, tensor);
+}
+
+absl::StatusOr<DTensorDict> CreateChunkDTensors(const DeviceMesh& mesh,
+                                                const TensorDict& tensors) {
+  return CutEach<DTensor>(
+      tensors, [&](const Tensor& tensor) { return CutDTensor(mesh, tensor); });
+}
+
+absl::StatusOr<Tensor> AllGatherDTensor(const DeviceMesh& mesh,
+                                        const DTensor& tensor) {
+  return internal::Only(AllGatherDTensors(mesh, {{"", tensor}}));
+}
+
+absl::StatusOr<TensorDict> AllGatherDTensors(const DeviceMesh& mesh,
+                                             const DTensorDict& tensors) {
+  TensorDict results;
+  if (!mesh.coordinate()) {
+    for (const auto& [name, tensor] : tensors) {
+      SHARDKIT_RETURN_IF_ERROR(
+          internal::AboutTensor(name, LastReplicated(mesh, tensor).status()));
+      results.emplace(name, tensor.local());
+    }
+    return results;
+  }
+  SHARDKIT_ASSIGN_OR_RETURN(const ProcessGroup group, mesh.Group());
+  SHARDKIT_ASSIGN_OR_RETURN(
+      const DTensorDict gathered,
+      internal::RedistributeAs("AllGatherDTensor", group, tensors,
+                               [&](const std::string& name, const TensorType&) {
+                                 return LastReplicated(mesh, tensors.at(name));
+                               }));
+  for (const auto& [name, tensor] : gathered)
+    results.emplace(name, tensor.local());
+  return results;
+}
+
+}  // namespace shardkit

@@ -1,0 +1,74 @@
+#include "shardkit/tensor/kernels/reduce.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "shardkit/base/annotate.h"
+
+namespace shardkit::internal {
+namespace {
+
+// Several passes go over this many elements at a time, in the first-level
+// cache.
+constexpr int64_t kBatch = 512;
+
+absl::Status Unsupported(DType dtype, ReduceOp op) {
+  std::string supported;
+  for (int i = 0; i <= static_cast<int>(ReduceOp::kBitXor); ++i) {
+    const auto other = static_cast<ReduceOp>(i);
+    if (FindReduceKernels(dtype, other, InstructionSet::kPortable).combine !=
+        nullptr) {
+      absl::StrAppend(&supported, supported.empty() ? "" : ", ",
+                      ReduceOpName(other));
+    }
+  }
+  return Invalid("cannot reduce ", DTypeName(dtype), " with ", ReduceOpName(op),
+                 supported.empty() ? "; this dtype can only be copied"
+                                   : "; expected one of ",
+                 supported);
+}
+
+}  // namespace
+
+absl::StatusOr<Reducer> Reducer::Create(DType dtype, ReduceOp op,
+                                        InstructionSet set) {
+  const ReduceKernels kernels = FindReduceKernels(dtype, op, set);
+  if (kernels.combine == nullptr) return Unsupported(dtype, op);
+  return Reducer(kernels, BitWidth(dtype) / 8);
+}
+
+void Reducer::Step(const std::byte* lhs, const std::byte* rhs, std::byte* out,
+                   int64_t count, bool first, bool last,
+                   int64_t divisor) const {
+  const bool divide = last && divisor != 1 && kernels_.divide != nullptr;
+  const bool convert = kernels_.widen != nullptr;
+  if (!divide && !convert) return kernels_.combine(lhs, rhs, out, count);
+
+  const int64_t lhs_bytes = first ? element_bytes() : accumulator_bytes();
+  const int64_t out_bytes = last ? element_bytes() : accumulator_bytes();
+  alignas(64) std::byte wide_lhs[kBatch * sizeof(float)];
+  alignas(64) std::byte wide_rhs[kBatch * sizeof(float)];
+  for (int64_t done = 0; done < count; done += kBatch) {
+    const int64_t n = std::min(kBatch, count - done);
+    const std::byte* a = lhs + done * lhs_bytes;
+    const std::byte* b = rhs + done * element_bytes();
+    std::byte* const target = out + done * out_bytes;
+    if (convert && first) {
+      kernels_.widen(a, wide_lhs, n);
+      a = wide_lhs;
+    }
+    if (convert) {
+      kernels_.widen(b, wide_rhs, n);
+      b = wide_rhs;
+    }
+    std::byte* const result = convert && last ? wide_lhs : target;
+    kernels_.combine(a, b, result, n);
+    if (divide) kernels_.divide(result, n, divisor);
+    if (result != target) kernels_.narrow(result, target, n);
+  }
+}
+
+}  // namespace shardkit::internal
