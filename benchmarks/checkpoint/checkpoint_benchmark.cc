@@ -16,12 +16,12 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/benchmarks/support/rank_benchmark.h"
-#include "shardkit/shard/checkpoint/compare.h"
-#include "shardkit/shard/checkpoint/convert.h"
-#include "shardkit/shard/checkpoint/discovery.h"
-#include "shardkit/shard/checkpoint/file.h"
+#include "shardkit/shard/checkpoint/io/file.h"
 #include "shardkit/shard/checkpoint/load.h"
+#include "shardkit/shard/checkpoint/read/compare.h"
+#include "shardkit/shard/checkpoint/read/discovery.h"
 #include "shardkit/shard/checkpoint/save.h"
+#include "shardkit/shard/checkpoint/write/convert.h"
 
 ABSL_FLAG(std::string, model, "", "The checkpoint to work on.");
 ABSL_FLAG(std::string, scratch, "", "A directory with room for five copies.");

@@ -2,9 +2,9 @@
 
 #include "absl/container/inlined_vector.h"
 #include "shardkit/collectives/call/communicator.h"
-#include "shardkit/shard/internal/allocate_locals.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/describe.h"
+#include "shardkit/shard/plan/allocate_locals.h"
 #include "shardkit/shard/plan/planner.h"
 
 namespace shardkit::internal {

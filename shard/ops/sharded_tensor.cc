@@ -7,10 +7,10 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
-#include "shardkit/shard/internal/allocate_locals.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/sharded_blueprint.h"
 #include "shardkit/shard/internal/share_metadata.h"
+#include "shardkit/shard/plan/allocate_locals.h"
 #include "shardkit/tensor/copy.h"
 
 namespace shardkit {

@@ -17,7 +17,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/collectives/launch/local_ranks.h"
-#include "shardkit/shard/checkpoint/peer_formats.h"
+#include "shardkit/shard/checkpoint/format/pytorch/sharding_info.h"
 #include "shardkit/shard/checkpoint/safetensors.h"
 #include "shardkit/shard/checkpoint/save.h"
 #include "shardkit/shard/sharding.h"

@@ -12,10 +12,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "shardkit/shard/checkpoint/checksum.h"
-#include "shardkit/shard/checkpoint/convert.h"
-#include "shardkit/shard/checkpoint/discovery.h"
+#include "shardkit/shard/checkpoint/format/checksum.h"
+#include "shardkit/shard/checkpoint/read/discovery.h"
 #include "shardkit/shard/checkpoint/safetensors.h"
+#include "shardkit/shard/checkpoint/write/convert.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tests/shard/checkpoint/files.h"
 #include "shardkit/tests/support/specs.h"

@@ -22,7 +22,7 @@
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "shardkit/shard/checkpoint/safetensors_header.h"
+#include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tensor/tensor.h"
 #include "shardkit/tests/support/status_matchers.h"

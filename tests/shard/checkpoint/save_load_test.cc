@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "shardkit/collectives/rendezvous/file_store.h"
-#include "shardkit/shard/checkpoint/discovery.h"
 #include "shardkit/shard/checkpoint/load.h"
+#include "shardkit/shard/checkpoint/read/discovery.h"
 #include "shardkit/shard/checkpoint/safetensors.h"
 #include "shardkit/shard/checkpoint/save.h"
-#include "shardkit/shard/checkpoint/staging.h"
+#include "shardkit/shard/checkpoint/write/directory_swap.h"
 #include "shardkit/shard/distribute.h"
 #include "shardkit/shard/gather.h"
 #include "shardkit/shard/sharding.h"
@@ -248,7 +248,7 @@ TEST_F(SaveAndLoad, RanksThatHaveSwappedNumbersAreRefused) {
 }
 
 TEST_F(SaveAndLoad, OneSaveAtATime) {
-  ASSERT_OK_AND_ASSIGN(auto other, internal::Staging::Begin(path_));
+  ASSERT_OK_AND_ASSIGN(auto other, internal::DirectorySwap::Begin(path_));
   OnRanks(2, [&](const ProcessGroup& group) {
     EXPECT_THAT(SaveCheckpoint(group, path_, DTensorDict()),
                 Fails(absl::StatusCode::kFailedPrecondition, "under way"));

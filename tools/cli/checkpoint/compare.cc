@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/compare.h"
+#include "shardkit/shard/checkpoint/read/compare.h"
 
 #include <cstdint>
 #include <string>
@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "shardkit/shard/checkpoint/catalog.h"
-#include "shardkit/shard/checkpoint/discovery.h"
+#include "shardkit/shard/checkpoint/read/catalog.h"
+#include "shardkit/shard/checkpoint/read/discovery.h"
 #include "shardkit/tools/cli/checkpoint/commands.h"
 #include "shardkit/tools/cli/checkpoint/terminal.h"
 

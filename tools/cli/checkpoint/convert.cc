@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/convert.h"
+#include "shardkit/shard/checkpoint/write/convert.h"
 
 #include <fnmatch.h>
 
@@ -15,9 +15,9 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/catalog.h"
-#include "shardkit/shard/checkpoint/discovery.h"
-#include "shardkit/shard/checkpoint/text.h"
+#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/shard/checkpoint/read/catalog.h"
+#include "shardkit/shard/checkpoint/read/discovery.h"
 #include "shardkit/shard/spec/mesh.h"
 #include "shardkit/shard/spec/mesh_sharding_spec.h"
 #include "shardkit/tools/cli/checkpoint/commands.h"

@@ -10,7 +10,7 @@
 #include "absl/strings/strip.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/text.h"
+#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/spec/mesh.h"
 #include "shardkit/shard/spec/mesh_sharding_spec.h"
 #include "shardkit/tools/cli/checkpoint/commands.h"

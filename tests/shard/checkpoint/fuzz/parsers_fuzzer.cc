@@ -13,13 +13,14 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "shardkit/shard/checkpoint/catalog.h"
-#include "shardkit/shard/checkpoint/checksum.h"
-#include "shardkit/shard/checkpoint/file_names.h"
-#include "shardkit/shard/checkpoint/manifest.h"
-#include "shardkit/shard/checkpoint/peer_formats.h"
-#include "shardkit/shard/checkpoint/safetensors_header.h"
-#include "shardkit/shard/checkpoint/text.h"
+#include "shardkit/shard/checkpoint/format/checksum.h"
+#include "shardkit/shard/checkpoint/format/file_names.h"
+#include "shardkit/shard/checkpoint/format/hugging_face/model_index.h"
+#include "shardkit/shard/checkpoint/format/pytorch/sharding_info.h"
+#include "shardkit/shard/checkpoint/format/safetensors/header.h"
+#include "shardkit/shard/checkpoint/format/shardkit/manifest.h"
+#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/shard/checkpoint/read/catalog.h"
 
 namespace shardkit::internal {
 namespace {

@@ -1,0 +1,98 @@
+#ifndef SHARDKIT_SHARD_CHECKPOINT_IO_FILE_H_
+#define SHARDKIT_SHARD_CHECKPOINT_IO_FILE_H_
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "shardkit/base/descriptor.h"
+
+// Errors here give the cause, and leave it to the caller to name the file.
+
+namespace shardkit::internal {
+
+// Tells a file from one that has replaced it, or from itself before a write.
+struct FileStamp {
+  uint64_t inode = 0;
+  int64_t size = 0;
+  int64_t seconds = 0;
+  int64_t nanoseconds = 0;
+
+  friend bool operator==(const FileStamp& a, const FileStamp& b) {
+    return std::tie(a.inode, a.size, a.seconds, a.nanoseconds) ==
+           std::tie(b.inode, b.size, b.seconds, b.nanoseconds);
+  }
+};
+
+// Returns InvalidArgument for a path that is empty or contains a NUL.
+absl::Status CheckPath(const std::string& path);
+
+// The names in a directory, sorted, without "." and "..".
+absl::StatusOr<std::vector<std::string>> ListDirectory(const std::string& path);
+
+// A regular file, open for reading at any offset from any thread.
+class InputFile {
+ public:
+  // Follows symbolic links. Returns InvalidArgument, without blocking, for a
+  // directory, a pipe or a device.
+  static absl::StatusOr<InputFile> Open(const std::string& path);
+
+  // As they were when opened.
+  int64_t size() const { return stamp_.size; }
+  const FileStamp& stamp() const { return stamp_; }
+
+  // Returns DataLoss if the file ends first.
+  absl::Status Read(int64_t offset, int64_t count, void* out) const;
+  absl::StatusOr<std::string> ReadString(int64_t offset, int64_t count) const;
+
+ private:
+  InputFile(Descriptor fd, FileStamp stamp)
+      : fd_(std::move(fd)), stamp_(stamp) {}
+
+  Descriptor fd_;
+  FileStamp stamp_;
+};
+
+// A name that no other call returns, in any process on any host.
+std::string UniqueName();
+
+// Writes a temporary file, which Commit renames to its path. Until then the
+// path is untouched, and destroying this object removes the temporary file.
+class AtomicFile {
+ public:
+  // If a file is to be replaced, the new one gets its permissions. Returns
+  // InvalidArgument if `path` is a directory, a pipe or a device.
+  static absl::StatusOr<AtomicFile> Create(const std::string& path);
+
+  AtomicFile(AtomicFile&&) = default;
+  AtomicFile& operator=(AtomicFile&&) = delete;
+  ~AtomicFile();
+
+  // Not buffered. Append also sends the data on its way to the disk, so that
+  // Commit has little left to wait for.
+  absl::Status Append(const void* data, int64_t count);
+  absl::Status Overwrite(int64_t offset, const void* data, int64_t count);
+
+  int64_t size() const { return size_; }
+
+  // Syncs the file, renames it and syncs its directory.
+  absl::Status Commit();
+
+ private:
+  AtomicFile() = default;
+
+  Descriptor directory_;
+  Descriptor file_;  // Open while the temporary file exists.
+  std::string name_;
+  std::string temporary_name_;
+  int64_t size_ = 0;
+  int64_t written_back_ = 0;
+};
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_SHARD_CHECKPOINT_IO_FILE_H_

@@ -1,0 +1,98 @@
+#ifndef SHARDKIT_SHARD_CHECKPOINT_READ_CATALOG_H_
+#define SHARDKIT_SHARD_CHECKPOINT_READ_CATALOG_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "shardkit/shard/checkpoint/format/safetensors/file_header.h"
+#include "shardkit/shard/checkpoint/format/shardkit/manifest.h"
+#include "shardkit/shard/checkpoint/io/file.h"
+#include "shardkit/shard/spec/box_index.h"
+#include "shardkit/tensor/box.h"
+#include "shardkit/tensor/dtype.h"
+#include "shardkit/tensor/shape.h"
+
+namespace shardkit::internal {
+
+struct StoredFile {
+  std::string name;  // Relative to the catalog's directory.
+  FileStamp stamp;
+  std::string header_checksum;
+  std::string checksums;  // Of its blocks, if the catalog has `block_bytes`.
+};
+
+// A box of a tensor that lies, contiguous, in one file.
+struct StoredShard {
+  Box box;
+  size_t file = 0;
+  int64_t position = 0;  // From the start of the file.
+  int64_t bytes = 0;
+  int64_t first_block = 0;  // Among the file's checksums.
+};
+
+// A layout whose holders are files. The shards tile the shape.
+struct StoredTensor {
+  StoredTensor() = default;
+  StoredTensor(const StoredTensor&) = delete;  // The index points to `shards`.
+  StoredTensor& operator=(const StoredTensor&) = delete;
+
+  DType dtype = DType::kF32;
+  Shape shape;
+  int64_t bytes = 0;
+  std::vector<StoredShard> shards;  // Empty ones included.
+  std::optional<BoxIndex> index;
+};
+
+// Where every byte of a checkpoint is.
+struct Catalog {
+  std::string PathOf(size_t file) const { return directory + files[file].name; }
+
+  std::string directory;    // Empty, or ends in a slash.
+  int64_t block_bytes = 0;  // 0 if there are no checksums.
+  int64_t total_bytes = 0;
+  std::vector<StoredFile> files;
+  std::map<std::string, StoredTensor> tensors;
+  // The entries on which no two files differ, less those of the format itself.
+  std::map<std::string, std::string> metadata;
+};
+
+// Joins the headers of a checkpoint's files, and returns DataLoss unless they
+// agree with each other and with the manifest. Touches no file.
+class CatalogBuilder {
+ public:
+  // `manifest` may be null, and must outlive the builder.
+  CatalogBuilder(std::string directory, const Manifest* manifest);
+
+  // It is for the caller to name the file in an error.
+  absl::Status AddFile(const std::string& name, FileHeader file);
+
+  absl::StatusOr<Catalog> Finish() &&;
+
+ private:
+  absl::Status CheckAgainstManifest(const std::string& name,
+                                    const FileHeader& file) const;
+  absl::Status AddShard(const SafetensorsEntry& entry, StoredShard shard);
+  void MergeMetadata(std::map<std::string, std::string> metadata);
+  absl::Status SetShape(const std::string& name, StoredTensor& tensor) const;
+  absl::Status CheckTiling(StoredTensor& tensor) const;
+  std::string Describe(const StoredShard& shard) const;
+
+  const Manifest* manifest_;
+  Catalog catalog_;
+  std::set<std::string> disputed_keys_;
+};
+
+// Whether the format itself uses this key of a file's metadata.
+bool IsReservedKey(const std::string& key);
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_SHARD_CHECKPOINT_READ_CATALOG_H_

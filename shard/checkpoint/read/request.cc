@@ -1,0 +1,79 @@
+#include "shardkit/shard/checkpoint/read/request.h"
+
+#include <iterator>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "shardkit/base/annotate.h"
+#include "shardkit/base/status_macros.h"
+#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/tensor/copy.h"
+#include "shardkit/tensor/kernels/aliasing.h"
+
+namespace shardkit::internal {
+
+absl::Status CheckRequests(const Catalog& catalog,
+                           absl::Span<const Request> requests) {
+  std::vector<std::string> problems;
+  for (const auto& [name, type] : requests) {
+    const auto found = catalog.tensors.find(name);
+    if (found == catalog.tensors.end()) {
+      problems.push_back(absl::StrCat(Quote(name), " is missing"));
+    } else if (const TensorType stored = {found->second.dtype,
+                                          found->second.shape};
+               type && *type != stored) {
+      problems.push_back(absl::StrCat(Quote(name), " is ", stored.ToString(),
+                                      ", not ", type->ToString()));
+    }
+  }
+  if (problems.empty()) return absl::OkStatus();
+  return Invalid("the checkpoint does not match ", problems.size(), " of the ",
+                 requests.size(),
+                 " tensors asked for: ", absl::StrJoin(problems, "; "));
+}
+
+absl::StatusOr<Tensor> ReadTargets::Add(const std::string& name,
+                                        const Tensor& out) {
+  const absl::Status writable = CheckWritable(out);
+  if (!writable.ok()) return Annotate(writable, "tensor ", Quote(name));
+  if (out.num_elements() == 0) return out;
+  const auto found = targets_.find(out.data());
+  if (found == targets_.end() || found->second.tensor.dtype() != out.dtype() ||
+      found->second.tensor.shape() != out.shape() ||
+      found->second.tensor.strides() != out.strides()) {
+    targets_.emplace(out.data(), Target{name, out});
+    return out;
+  }
+  SHARDKIT_ASSIGN_OR_RETURN(Tensor aside,
+                            Tensor::Empty(out.dtype(), out.shape().dims()));
+  ties_.emplace_back(&found->second, Target{name, aside});
+  return aside;
+}
+
+absl::Status ReadTargets::CheckDisjoint() const {
+  for (auto a = targets_.begin(); a != targets_.end(); ++a) {
+    const std::byte* const end = a->first + SpanBytes(a->second.tensor);
+    for (auto b = std::next(a); b != targets_.end() && b->first < end; ++b) {
+      if (!MayShareMemory(a->second.tensor, b->second.tensor)) continue;
+      return Invalid("the targets of tensors ", Quote(a->second.name), " and ",
+                     Quote(b->second.name), " overlap in memory");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadTargets::CheckTies() const {
+  for (const auto& [first, second] : ties_) {
+    Tensor read = first->tensor;
+    if (!read.device().is_cpu()) {
+      SHARDKIT_ASSIGN_OR_RETURN(read, Clone(read, Device()));
+    }
+    if (BitwiseEqual(read, second.tensor)) continue;
+    return Invalid("tensors ", Quote(first->name), " and ", Quote(second.name),
+                   " have one target, but differ in the checkpoint");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shardkit::internal

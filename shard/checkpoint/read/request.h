@@ -1,0 +1,61 @@
+#ifndef SHARDKIT_SHARD_CHECKPOINT_READ_REQUEST_H_
+#define SHARDKIT_SHARD_CHECKPOINT_READ_REQUEST_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "shardkit/shard/checkpoint/read/catalog.h"
+#include "shardkit/tensor/tensor.h"
+
+namespace shardkit::internal {
+
+// A tensor that a caller asks for, and what it takes it to be.
+struct Request {
+  std::string name;
+  std::optional<TensorType> type;
+};
+
+// Returns InvalidArgument, listing every one, if any is missing or differs.
+absl::Status CheckRequests(const Catalog& catalog,
+                           absl::Span<const Request> requests);
+
+// For an error once reading has begun. InvalidArgument would promise that
+// nothing has been written, so it becomes FailedPrecondition.
+inline absl::Status AfterWriting(const absl::Status& status) {
+  return absl::IsInvalidArgument(status)
+             ? absl::FailedPreconditionError(status.message())
+             : status;
+}
+
+// The tensors to read into. Tied weights are one view under several names: the
+// later names are read aside and compared, so that none silently wins.
+class ReadTargets {
+ public:
+  // Returns the tensor to read `name` into, in the place of `out`.
+  absl::StatusOr<Tensor> Add(const std::string& name, const Tensor& out);
+
+  // After the last Add.
+  absl::Status CheckDisjoint() const;
+
+  // After reading.
+  absl::Status CheckTies() const;
+
+ private:
+  struct Target {
+    std::string name;
+    Tensor tensor;
+  };
+
+  std::multimap<const std::byte*, Target> targets_;  // By address.
+  std::vector<std::pair<const Target*, Target>> ties_;
+};
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_SHARD_CHECKPOINT_READ_REQUEST_H_
