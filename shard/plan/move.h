@@ -12,9 +12,10 @@ namespace shardkit {
 // be on the same ranks, overlapping ones or disjoint ones. A plain value, which
 // holds no data.
 //
-// Partial addends in `from` are reduced. If `to` has addends, they are made to
-// reduce to the value: one gets it and the rest get zero (one, for a product),
-// or all get it where that gives the same (avg, min, max, band and bor).
+// If `from` is Partial, what its ranks hold is reduced to the tensor's value.
+// If `to` is Partial, its ranks get addends that reduce to that value: one gets
+// the value and the rest get zero (one, for a product), or all get the value
+// where that gives the same (avg, min, max, band and bor).
 struct Move {
   std::string name;  // For messages. It may be empty.
   DType dtype;

@@ -24,8 +24,8 @@
 namespace shardkit::internal {
 namespace {
 
-// Calls `visit(own tile, other tile)` where one of `rank`'s tiles in `own`
-// meets a tile of `other`.
+// Calls `visit(own tile, other tile)` for each tile that `rank` holds in `own`
+// and each tile of `other` that overlaps it.
 template <typename Visit>
 void ForEachOverlap(const Tiling& own, GlobalRank rank, const Tiling& other,
                     Visit visit) {
@@ -61,7 +61,9 @@ int PositionIn(const Tiling& tiling, GlobalRank rank, int tile) {
   return -1;
 }
 
-// One in this many of a target tile's holders gets the value itself.
+// Returns n if every nth holder of a target tile gets the tensor's value. It is
+// 1 unless the target is Partial: in a sum, say, one member of each team gets
+// the value and the others get zero.
 int ValuePeriod(const Tiling& to) {
   switch (to.op) {
     case ReduceOp::kSum:
@@ -75,6 +77,7 @@ int ValuePeriod(const Tiling& to) {
   }
 }
 
+// How many ranks hold any of the source.
 int CountSenders(const Tiling& from) {
   int count = 0;
   std::optional<GlobalRank> last;
@@ -86,11 +89,15 @@ int CountSenders(const Tiling& from) {
   return count;
 }
 
-// Adds one move to a rank's schedule. A piece is where a source tile meets a
-// target tile. All that decides a piece's route is known to every rank.
+// Adds one move to a rank's schedule.
+//
+// The move is cut into pieces, each the overlap of one source tile and one
+// target tile, and each piece is planned by itself. Who sends it to whom
+// depends only on the layouts, so a sender and a receiver reach the same answer
+// on their own.
 class MovePlanner {
  public:
-  // `stage` is null unless the source has addends.
+  // `stage` is where reductions go. It is null unless the source is Partial.
   MovePlanner(const Move& move, int index, GlobalRank rank, Schedule& schedule,
               Schedule::ReduceStage* stage)
       : from_(move.from.tiling()),
@@ -104,7 +111,9 @@ class MovePlanner {
         stage_(stage) {}
 
   void Plan() {
-    // Source and target tiles.
+    // The pieces that this rank has or needs, each as the numbers of its source
+    // and target tiles. All ranks sort them, so that both ends of a transfer
+    // list it in the same order.
     using Pairs = absl::InlinedVector<std::pair<int, int>, 16>;
     Pairs outgoing;
     Pairs incoming;
@@ -133,7 +142,8 @@ class MovePlanner {
     int target;
     Box box;
     int64_t bytes;
-    int own_source;  // This rank's position among the holders, or -1.
+    // This rank's position among the holders of each tile, or -1.
+    int own_source;
     int own_target;
   };
 
@@ -148,8 +158,10 @@ class MovePlanner {
     const Relay::Range all{0, piece.bytes};
 
     std::vector<int> supplied = HoldersOfBoth(piece);
-    // Where one addend gets the value, let it be one that has it already.
+    // If only one member of a team gets the value, choose one that already
+    // holds it, which saves a transfer.
     const int phase = supplied.empty() ? 0 : supplied.front() % period_;
+    // A rank that has only an addend still needs the value.
     if (stage_ != nullptr) supplied.clear();
     const Receivers receivers(to_.tiles[target].num_holders, period_, phase,
                               supplied);
@@ -170,7 +182,8 @@ class MovePlanner {
     }
   }
 
-  // The ascending positions, in the target tile, of the source tile's holders.
+  // Finds the ranks that both have the piece and need it, and returns their
+  // positions among the target tile's holders, in ascending order.
   std::vector<int> HoldersOfBoth(const Piece& piece) const {
     const auto sources = from_.HoldersOf(from_.tiles[piece.source]);
     const auto targets = to_.HoldersOf(to_.tiles[piece.target]);
@@ -197,8 +210,9 @@ class MovePlanner {
         .rank;
   }
 
-  // The replica, or team of addends, that serves a receiver: its own if it is
-  // in one, and otherwise they take turns.
+  // Chooses who sends the piece to receiver number `index`: one holder, or one
+  // team if the source is Partial. A receiver that is in a team uses that one.
+  // Otherwise the copies take turns, which spreads the load.
   absl::Span<const Holder> TeamFor(const Piece& piece,
                                    const Receivers& receivers,
                                    const Relay& relay, int index) const {
@@ -213,6 +227,7 @@ class MovePlanner {
     return holders.subspan(team * from_.addends, from_.addends);
   }
 
+  // Adds what this rank sends from its source tile.
   void PlanSends(const Piece& piece, const Receivers& receivers,
                  const Relay& relay) {
     const int position = piece.own_source % from_.addends;
@@ -232,6 +247,9 @@ class MovePlanner {
     }
   }
 
+  // Adds how the piece reaches this rank's target tile. When many ranks need
+  // it, each gets one part from the source and they exchange the parts; see
+  // Relay.
   void PlanReceives(const Piece& piece, const Receivers& receivers,
                     const Relay& relay) {
     const int self = receivers.IndexOf(piece.own_target);
@@ -275,6 +293,8 @@ class MovePlanner {
     return Locate(piece, to_, piece.target, piece.own_target, bytes);
   }
 
+  // Where the piece lies in the local tensor of holder number `position` of
+  // tile number `index`.
   Schedule::Region Locate(const Piece& piece, const Tiling& tiling, int index,
                           int position, Relay::Range bytes) const {
     const Tile& tile = tiling.tiles[index];
@@ -312,8 +332,9 @@ absl::Status CheckMove(const Move& move) {
   return absl::OkStatus();
 }
 
-// Moves can share a stage if this is equal: the reduction, and each rank's team
-// leader and position.
+// Moves with equal keys are reduced together, in one stage. The key is the kind
+// of reduction and, for each rank, the first rank of its team and its own
+// position in that team.
 using StageKey = std::tuple<DType, ReduceOp, int64_t,
                             std::map<GlobalRank, std::pair<int, int>>>;
 

@@ -11,11 +11,13 @@
 
 namespace shardkit::internal {
 
-// Intersects each move's two layouts and returns the part of `rank`, in time
-// that is near-linear in the layouts and in that part.
+// Works out what `rank` must send, receive, copy and reduce to carry out the
+// moves. Every rank plans for itself, without communicating, in time that is
+// near-linear in the size of the layouts and of its own schedule.
 //
-// In a pure copy no rank receives a byte that it holds or does not need. An
-// element with addends is reduced by one rank and relayed to the others.
+// When nothing is reduced, no rank receives a byte that it holds or does not
+// need. An element of a Partial tensor is reduced by one rank, which passes the
+// result to the others that need it.
 absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves,
                                   GlobalRank rank);
 

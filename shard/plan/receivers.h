@@ -6,12 +6,16 @@
 
 namespace shardkit::internal {
 
-// The holders of a target tile that must be sent a piece, numbered from 0: the
-// positions phase, phase + period, ..., less those that have it already. They
-// are never listed, which would make an all-gather quadratic to plan.
+// Numbers, from 0, the holders of a target tile that must be sent a piece.
+//
+// A "position" counts all of the tile's holders, and an "index" only these
+// receivers. The holders at the positions phase, phase + period, ... want the
+// value (all of them, unless the target is Partial), and those that do not have
+// it already are the receivers. They are computed rather than listed, since a
+// list for every piece would make an all-gather quadratic to plan.
 class Receivers {
  public:
-  // `supplied` are ascending positions.
+  // `supplied` has the ascending positions of the holders that have the piece.
   Receivers(int holders, int period, int phase,
             const std::vector<int>& supplied)
       : holders_(holders), period_(period), phase_(phase) {
@@ -26,6 +30,7 @@ class Receivers {
 
   bool WantsValue(int position) const { return position % period_ == phase_; }
 
+  // The index of the receiver at a position.
   int IndexOf(int position) const {
     const int slot = position / period_;
     return slot - static_cast<int>(
@@ -33,8 +38,9 @@ class Receivers {
                       skipped_.begin());
   }
 
+  // The inverse of IndexOf.
   int PositionOf(int index) const {
-    // The skipped slots that have at most `index` receivers before them.
+    // Finds how many of the skipped holders come before this receiver.
     const auto before = std::partition_point(
         skipped_.begin(), skipped_.end(), [&](const int& slot) {
           return slot - (&slot - skipped_.data()) <= index;
@@ -47,6 +53,7 @@ class Receivers {
   int holders_;
   int period_;
   int phase_;
+  // position / period, for each holder that wants the value and has it already.
   std::vector<int> skipped_;
 };
 

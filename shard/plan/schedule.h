@@ -13,10 +13,15 @@
 
 namespace shardkit::internal {
 
-// One rank's part in a list of moves, in terms of its local tensors. The two
-// ends of a pair of ranks list their transfers in the same order.
+// Everything that one rank does to carry out a list of moves. It refers to
+// local tensors by number, so one schedule serves any buffers. A sender and its
+// receiver list the transfers between them in the same order.
+//
+// It runs in stages: the copy stage, then each reduce stage, and last the relay
+// stage.
 struct Schedule {
-  // Some of the bytes, in row-major order, of a box of a local tensor.
+  // Part of local tensor number `local` of move number `move`: the range
+  // `bytes` of the elements of `box`, taken in row-major order.
   struct Region {
     int move;
     int local;
@@ -24,30 +29,34 @@ struct Schedule {
     Relay::Range bytes;
   };
 
+  // From one of this rank's sources to one of its targets.
   struct Copy {
     Region from;
     Region to;
   };
 
+  // A send to `peer`, or a receive from it.
   struct Transfer {
     GlobalRank peer;
     Region region;
   };
 
-  // Sends this rank's addend, as member `position` of the team of `leader`.
+  // Sends this rank's addend to the rank that reduces it. This rank is number
+  // `position` in a team whose first rank is `leader`.
   struct Contribution {
     Transfer transfer;
     GlobalRank leader;
     int position;
   };
 
+  // Receives an addend from each rank of `team`, and reduces them into `to`.
   struct Reduction {
     std::vector<GlobalRank> team;
-    std::optional<Region> own;  // If this rank is in the team.
+    std::optional<Region> own;  // This rank's addend, if it is in the team.
     Region to;
   };
 
-  // The moves whose addends combine in the same way, over the same teams.
+  // The work for all moves that use the same reduction over the same teams.
   struct ReduceStage {
     DType dtype;
     ReduceOp op;
@@ -56,19 +65,22 @@ struct Schedule {
     std::vector<Reduction> reductions;
   };
 
-  // First, from sources to targets. These two facts are equal on all ranks.
+  // Every rank has the same stages, even those in which it has nothing to do.
   bool has_copy_stage = false;
   std::vector<ReduceStage> reduce_stages;
 
+  // The copy stage, from sources to targets.
   std::vector<Copy> copies;
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
 
-  // Last, from targets to other ranks' targets.
+  // The relay stage: ranks pass on parts of their targets, which the earlier
+  // stages filled, to others that need the same data.
   std::vector<Transfer> relayed_sends;
   std::vector<Transfer> relayed_receives;
 
-  // Addends of a target that get the identity of its reduction.
+  // Parts of a Partial target that must not change the result. They are filled
+  // with zero, or with one for a product.
   std::vector<Region> identities;
 };
 

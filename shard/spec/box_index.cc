@@ -18,8 +18,9 @@ int64_t End(const Box& box, int dim) {
   return box.offsets[dim] + box.sizes[dim];
 }
 
-// A box is a point with two coordinates per dimension: its start and its end.
-// Splitting on either lets the tree tell rows from columns that start together.
+// The tree sorts boxes by one number at a time: axis 2 * d is where a box
+// starts in dimension d, and axis 2 * d + 1 is where it ends. The ends are
+// needed to separate boxes that start at the same place.
 int64_t Corner(const Box& box, int axis) {
   return axis % 2 == 0 ? box.offsets[axis / 2] : End(box, axis / 2);
 }
@@ -59,7 +60,8 @@ void BoxIndex::Build(Node node) {
   int* const end = order_.data() + node.end;
   int64_t* const bounds = bounds_.data() + node.id * 2 * ndim_;
 
-  // Split on the axis whose spread is the most box lengths.
+  // Records the bounds of the boxes, and chooses the axis to split them on: the
+  // one along which they are most spread out, relative to their sizes.
   int best_axis = -1;
   double best_spread = 0;
   for (int dim = 0; dim < ndim_; ++dim) {

@@ -32,7 +32,8 @@ class BoxIndex {
   std::optional<std::pair<int, int>> FindOverlap() const;
 
  private:
-  // The node that covers order_[begin, end), in an implicit binary tree.
+  // A node of the tree, which has the boxes order_[begin, end). Nodes are not
+  // stored: as in a binary heap, the children follow from the parent.
   struct Node {
     size_t id;
     size_t begin;
@@ -43,6 +44,7 @@ class BoxIndex {
     Node right() const { return {2 * id + 2, middle(), end}; }
   };
 
+  // Whether each box starts, in `dim`, at or after the end of the one before.
   bool IsStackedAlong(int dim) const;
   void Build(Node node);
   void Search(Node node, const Box& query,
@@ -52,7 +54,9 @@ class BoxIndex {
   std::vector<const Box*> boxes_;
   std::vector<int> order_;  // The non-empty boxes.
   int ndim_ = 0;
-  int stacked_dim_ = -1;  // If not -1, there is no tree.
+  // The dimension along which the boxes follow one another, or -1 if there is
+  // none and the tree is used.
+  int stacked_dim_ = -1;
   // Per node and dimension, the lowest start and the highest end of its boxes.
   std::vector<int64_t> bounds_;
 };

@@ -124,7 +124,8 @@ absl::StatusOr<ShardedTensorMetadata> ChunkShardingSpec::BuildMetadata(
     const Interval piece = chunks.Piece(index);
     ShardMetadata& shard = metadata.shards.emplace_back(whole);
     shard.placement_ = placement;
-    // PyTorch goes on counting past the end.
+    // Without a unit we match PyTorch, whose empty pieces start at multiples of
+    // the chunk size even when that is past the end of the tensor.
     shard.box_.offsets[*dim] =
         unit_ == 1 ? index * chunks.units_per_piece() : piece.offset;
     shard.box_.sizes[*dim] = piece.size;

@@ -24,7 +24,8 @@ absl::StatusOr<EnumerableShardingSpec> EnumerableShardingSpec::Create(
 absl::StatusOr<EnumerableShardingSpec> EnumerableShardingSpec::FromMetadata(
     const ShardedTensorMetadata& metadata) {
   SHARDKIT_RETURN_IF_ERROR(metadata.Validate());
-  // Relaxed only where needed, so that otherwise it equals what Create gives.
+  // Empty shards past the end are allowed only if this metadata has one. In all
+  // other cases the result must equal the spec that Create returns.
   const bool inside =
       internal::CheckCover(metadata.shards, metadata.shape, PastEnd::kRefuse)
           .ok();

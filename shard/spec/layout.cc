@@ -46,7 +46,8 @@ absl::Status RefuseUnranked(size_t index, const Placement& placement) {
                  Placement(GlobalRank(0), placement.device()).ToString(), "\"");
 }
 
-// For each entry, how many earlier ones have the same rank.
+// Numbers each rank's local tensors from 0: returns, for each entry, how many
+// earlier ones have the same rank.
 absl::InlinedVector<int, 16> CountEarlier(
     const std::vector<internal::LocalTensor>& locals) {
   // Rank and position.

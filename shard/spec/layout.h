@@ -18,8 +18,9 @@ class Tiling;
 }  // namespace internal
 
 // Which rank holds which boxes of a global tensor, and where each box lies in
-// that rank's local tensors. Every kind of spec lowers to one, and every move
-// of data goes from one to another. An immutable value that is cheap to copy.
+// that rank's local tensors. Every kind of spec is turned into one, and every
+// move of data goes from one to another. An immutable value that is cheap to
+// copy.
 class Layout {
  public:
   // One rank holds the whole tensor. A rank outside the group, such as a
@@ -50,7 +51,7 @@ class Layout {
   friend bool operator==(const Layout& a, const Layout& b);
   friend bool operator!=(const Layout& a, const Layout& b) { return !(a == b); }
 
-  // For Shardkit's own use. The constructor indexes the tiling, and trusts it.
+  // For Shardkit's own use. The constructor does not check `tiling`.
   explicit Layout(internal::Tiling tiling);
   const internal::Tiling& tiling() const { return *tiling_; }
 

@@ -85,6 +85,7 @@ class Mesh {
 
   explicit Mesh(std::shared_ptr<const Data> data);
 
+  // Slice, with the dimensions given by number.
   absl::StatusOr<Mesh> Keep(absl::Span<const int> dims,
                             GlobalRank through) const;
 

@@ -60,7 +60,8 @@ absl::Status CheckShard(const Shard& shard, const Mesh& mesh) {
   return absl::OkStatus();
 }
 
-// Sum and avg commute with each other; no other two operations do.
+// Refuses Partial placements whose result would depend on the order in which
+// they are reduced. Of two different operations, only sum and avg commute.
 absl::Status CheckPartials(absl::Span<const MeshPlacement> placements) {
   std::set<ReduceOp> ops;
   for (const MeshPlacement& placement : placements) {
@@ -76,8 +77,9 @@ absl::Status CheckPartials(absl::Span<const MeshPlacement> placements) {
   return absl::OkStatus();
 }
 
-// Checks that the sections of placement `m` fit whatever the earlier placements
-// leave to any rank.
+// Checks that the sections of placement `m` add up to the length that they
+// split. Earlier placements may have split the same dimension, so this checks
+// every length that those leave to some rank.
 absl::Status CheckSections(const MeshShardingSpec& spec, int m,
                            const Shard& shard, const Shape& shape) {
   std::set<int64_t> lengths = {shape[shard.dim]};
@@ -106,7 +108,8 @@ absl::Status CheckSections(const MeshShardingSpec& spec, int m,
   return absl::OkStatus();
 }
 
-// The selections that cut tensor dimension `dim` down to one rank's entries.
+// What each placement that splits tensor dimension `dim` leaves to the rank at
+// `coordinate`, in order. Each selects from the result of the one before.
 std::vector<Selection> SelectionsOf(const MeshShardingSpec& normal,
                                     const Shape& shape, int dim,
                                     const Dims& coordinate) {

@@ -13,28 +13,35 @@
 #include "shardkit/shard/spec/selection.h"
 #include "shardkit/tensor/box.h"
 
-// A rank's position in Mesh::ranks() is a sum of one term per mesh dimension.
-// Each mesh dimension either splits one tensor dimension, replicates or is
-// partial, so these roles are worked out apart and their terms then added up.
+// Each tensor dimension is first cut into segments on its own. A tile is then
+// one segment of every dimension.
+//
+// To find a tile's holders without visiting every rank, note that a rank's
+// position in Mesh::ranks() is the sum of coordinate * stride over the mesh's
+// dimensions. A "term" is the part of that sum from some of them: those that
+// split one tensor dimension, those that replicate, or those that are Partial.
+// Adding one term of each kind gives the position of a holder.
 
 namespace shardkit::internal {
 namespace {
 
-// What ranks hold of one tensor dimension, given their coordinates in the mesh
-// dimensions that split it.
+// The entries of one tensor dimension that a rank holds. Ranks have the same
+// share if they have the same coordinates in the mesh dimensions that split it.
 struct Share {
   int64_t term = 0;
   int64_t size = 0;
   std::vector<Interval> intervals;
 };
 
-// A range of one tensor dimension that each share has wholly or not at all.
+// A range of one tensor dimension that is never divided between shares.
+// Axis::owners[first_owner, end_owner) are the shares that include it.
 struct Segment {
   Interval interval;
   size_t first_owner;
   size_t end_owner;
 };
 
+// A share that includes a segment, and where the segment starts within it.
 struct Owner {
   int64_t term;
   int64_t local_offset;
@@ -100,7 +107,8 @@ class MeshTiler {
                    "split factor or fewer sections");
   }
 
-  // Follows each of `terms` with every coordinate of mesh dimension `m`.
+  // Replaces each of `terms` by its sums with the term of every coordinate in
+  // mesh dimension `m`.
   void Extend(std::vector<int64_t>& terms, int m) const {
     std::vector<int64_t> extended;
     extended.reserve(terms.size() * mesh_.shape()[m]);
@@ -131,7 +139,8 @@ class MeshTiler {
     tiling_.addends = static_cast<int>(addends_.size());
   }
 
-  // In coordinate order. For an empty tensor only the sizes are worked out.
+  // Every share of tensor dimension `dim`, in the order of their coordinates.
+  // For an empty tensor the intervals are left out, since it has no tiles.
   absl::StatusOr<std::vector<Share>> SharesOf(int dim) const {
     const bool empty = shape_.num_elements() == 0;
     std::vector<Share> shares = {{0, shape_[dim], {{0, shape_[dim]}}}};
@@ -159,6 +168,7 @@ class MeshTiler {
     return shares;
   }
 
+  // Gives each rank of the mesh a local tensor with the sizes of its shares.
   absl::Status AddLocals(const std::vector<std::vector<Share>>& shares) {
     tiling_.locals.reserve(mesh_.size());
     Dims share_index(shape_.ndim());
@@ -182,7 +192,9 @@ class MeshTiler {
     return absl::OkStatus();
   }
 
-  // The shares cover their dimension, so each segment ends where one starts.
+  // Cuts a dimension wherever an interval of some share starts or ends, and
+  // finds the owners of each segment. Every segment has one, because the shares
+  // cover the dimension.
   absl::StatusOr<Axis> Cut(const std::vector<Share>& shares,
                            size_t max_owners) const {
     std::vector<int64_t> cuts;

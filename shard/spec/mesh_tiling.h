@@ -12,13 +12,14 @@
 
 namespace shardkit::internal {
 
-// Lowers placements, already normalised for `shape`, to tiles.
+// Works out which rank of a mesh holds which boxes of a tensor. The placements
+// must come from MeshShardingSpec::Normalize for that `shape`.
 //
 // Each tensor dimension is cut wherever some rank's entries start or end, so
-// any two ranks' boxes are equal or disjoint. Tiles come in row-major order.
-// A team is the ranks that differ only in Partial dimensions. Teams, and ranks
-// within a team, come in coordinate order, except that avg dimensions vary more
-// slowly than sum dimensions.
+// any two ranks' boxes are equal or disjoint. Tiles come in row-major order. A
+// team (see tiling.h) is the ranks whose coordinates differ only in Partial
+// dimensions. Teams, and ranks within a team, come in coordinate order, except
+// that avg dimensions vary more slowly than sum dimensions.
 //
 // Returns InvalidArgument rather than make more than `max_holders` holders.
 absl::StatusOr<Tiling> TileMesh(const Mesh& mesh,

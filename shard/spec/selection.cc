@@ -64,8 +64,8 @@ void Selection::AddSection(int64_t offset, Section section, const Shard& shard,
 void Selection::Add(Run run) {
   if (run.size == 0) return;
   size_ += run.size * run.count;
-  // Intervals that touch become one, so that Apply never walks many of them to
-  // produce few.
+  // Merges intervals that touch, so that the time that Apply takes depends on
+  // the size of its result.
   if (run.size == run.stride) run = {run.offset, run.size * run.count, 0, 1};
   runs_.push_back(run);
 }

@@ -15,7 +15,8 @@ namespace shardkit::internal {
 // The tensor dimension that a placement splits, as given, if it splits one.
 std::optional<int> SplitDim(const MeshPlacement& placement);
 
-// Ascending, non-empty intervals of a tensor dimension, laid end to end.
+// A rank's entries of one tensor dimension: ascending, non-empty intervals of
+// the global tensor, which lie end to end in the local one.
 struct Row {
   explicit Row(std::vector<Interval> intervals);
 
@@ -24,7 +25,8 @@ struct Row {
 };
 
 // The entries that one placement leaves to one rank, out of a row of entries.
-// Its size does not depend on the row's length or on a split factor.
+// It stores a pattern rather than a list, so it stays small however long the
+// row or large the split factor.
 class Selection {
  public:
   // What rank number `index` of `ranks` keeps of `length` entries. The

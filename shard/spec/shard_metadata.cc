@@ -131,7 +131,8 @@ absl::Status CheckCover(absl::Span<const ShardMetadata> shards,
     return Invalid("the shards are ", shards.front().box().ndim(),
                    "-dimensional, but the tensor has shape ", shape.ToString());
   }
-  // Disjoint boxes inside the tensor cannot add up to more than it holds.
+  // The boxes are disjoint, so they cover the tensor if they lie inside it and
+  // have as many elements. For the same reason the sum cannot overflow.
   int64_t covered = 0;
   const absl::Span<const int64_t> extents = shape.dims();
   for (size_t i = 0; i < shards.size(); ++i) {

@@ -99,10 +99,12 @@ namespace internal {
 // Whether a shard may start past the end of a dimension where its size is 0.
 enum class PastEnd : uint8_t { kRefuse, kAllow };
 
-// The half of Validate that needs no shape: some shard, one ndim, no overlap.
+// The checks of Validate that need no shape: there is a shard, all have the
+// same number of dimensions, and no two overlap.
 absl::Status CheckDisjoint(absl::Span<const ShardMetadata> shards);
 
-// The other half, for shards that passed the first: ndim, bounds, coverage.
+// The rest of Validate, for shards that passed CheckDisjoint: they have as many
+// dimensions as `shape`, lie inside it and cover it.
 absl::Status CheckCover(absl::Span<const ShardMetadata> shards,
                         const Shape& shape, PastEnd past_end);
 

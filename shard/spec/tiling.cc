@@ -16,7 +16,7 @@ template <typename T>
 void StableSortByRank(std::vector<T>& items) {
   const auto by_rank = [](const T& a, const T& b) { return a.rank < b.rank; };
   if (std::is_sorted(items.begin(), items.end(), by_rank)) return;
-  // Sorting small keys moves each item only once.
+  // The items are large, so this sorts their keys and then moves each once.
   std::vector<std::pair<int, size_t>> keys(items.size());
   for (size_t i = 0; i < items.size(); ++i)
     keys[i] = {items[i].rank.value(), i};

@@ -16,39 +16,45 @@
 
 namespace shardkit::internal {
 
-// A tile lies at `local_offsets` in this rank's local tensor number `local`.
+// A rank that holds a tile. The tile starts at `local_offsets` in that rank's
+// local tensor number `local`.
 struct Holder {
   GlobalRank rank;
   int local = 0;
   Dims local_offsets;
 };
 
-// A box of the global tensor, and its range of Tiling::holders.
+// A box of the global tensor that a rank holds wholly or not at all. Its
+// holders are `num_holders` consecutive entries of Tiling::holders.
 struct Tile {
   Box box;
   int first_holder = 0;
   int num_holders = 0;
 };
 
-// This rank is number `position` among the holders of tile number `tile`.
+// An entry in the index from ranks to tiles: `rank` is number `position` among
+// the holders of tile number `tile`.
 struct Holding {
   GlobalRank rank;
   int tile = 0;
   int position = 0;
 };
 
+// One of the tensors in which a rank keeps its tiles.
 struct LocalTensor {
   GlobalRank rank;
   Shape shape;
   Device device;
 };
 
-// The contents of a Layout: a tensor cut into tiles, and who holds each.
+// The contents of a Layout: a tensor cut into tiles, and who holds each. A rank
+// holds a tile at most once.
 //
-// A rank holds a tile at most once. A tile's holders are teams of `addends`
-// consecutive entries: holder [team * addends + c] has contribution c, and the
-// teams are replicas of each other. The tile's value is the reduction of one
-// team with `op`, divided by `divisor`.
+// Usually `addends` is 1, and every holder of a tile has a copy of its value.
+//
+// In a Partial tensor each holder has only an addend. A team is `addends`
+// consecutive holders, and the value is their reduction with `op`, divided by
+// `divisor`. If a tile has several teams, they are copies of each other.
 class Tiling {
  public:
   Shape shape;
@@ -58,7 +64,8 @@ class Tiling {
   int addends = 1;
   ReduceOp op = ReduceOp::kSum;
   int64_t divisor = 1;
-  // False for a mesh, where a rank knows the index of its own device only.
+  // Whether `locals` gives the right device index for every rank. With a mesh
+  // it does not, since each rank states only its own.
   bool knows_device_indices = true;
 
   // Prepares the lookups by rank, once the members above are filled in. Sorts
@@ -70,9 +77,10 @@ class Tiling {
             static_cast<size_t>(tile.num_holders)};
   }
 
-  // These three are binary searches. Holdings come in the order of the tiles.
+  // The tiles that a rank holds, in order. This and the next two functions are
+  // binary searches.
   absl::Span<const Holding> HoldingsOf(GlobalRank rank) const;
-  // Returns -1 if the rank does not hold the tile.
+  // The rank's position among the holders of a tile, or -1 if it is not one.
   int PositionOf(GlobalRank rank, int tile) const;
   absl::Span<const LocalTensor> LocalsOf(GlobalRank rank) const;
 

@@ -7,8 +7,8 @@
 
 namespace shardkit::internal {
 
-// A length cut into units, the last perhaps short, which are then chunked into
-// pieces as ChunkInterval chunks entries. Nothing here overflows.
+// Splits a length into pieces without cutting through a unit, such as the rows
+// of an attention head. The last unit may be short. Nothing here overflows.
 class UnitChunks {
  public:
   // `unit` and `pieces` are positive.
@@ -21,7 +21,8 @@ class UnitChunks {
   int64_t units() const { return units_; }
   int64_t units_per_piece() const { return units_per_piece_; }
 
-  // An empty piece starts at the length.
+  // Piece number `index`, if each has units_per_piece() units until none are
+  // left. An empty piece starts at the length.
   Interval Piece(int64_t index) const {
     return Units(index * units_per_piece_, units_per_piece_);
   }
