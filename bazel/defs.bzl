@@ -5,6 +5,9 @@ load(":cxx_standard.bzl", "AT_LEAST_CXX17")
 
 _COPTS = AT_LEAST_CXX17 + ["-Wall", "-Wextra"]
 
+# The copts of tests and their helpers, where optimising only slows the build.
+UNOPTIMIZED = ["-O0", "-U_FORTIFY_SOURCE"]
+
 # Writes the file $1 from the others. The #line directives keep diagnostics and
 # debuggers pointing at the real files, which g++ then mistakes for headers.
 _JOIN = """
@@ -34,18 +37,19 @@ _joined_source = rule(
 )
 
 def _as_one_unit(name, srcs, testonly):
-    """Returns `srcs` joined into one file, so that their headers are parsed once."""
-    if len(srcs) < 2:
+    """Returns `srcs` with its .cc files joined, so that headers are parsed once."""
+    sources = [file for file in srcs if file.endswith(".cc")]
+    if len(sources) < 2:
         return srcs
     _joined_source(
         name = name + "_joined",
         testonly = testonly,
-        srcs = srcs,
+        srcs = sources,
         out = name + ".joined.cc",
         visibility = ["//visibility:private"],
     )
-    return select({
-        Label("//bazel:separate_files"): srcs,
+    return [file for file in srcs if file not in sources] + select({
+        Label("//bazel:separate_files"): sources,
         "//conditions:default": [name + ".joined.cc"],
     })
 
@@ -56,7 +60,7 @@ def shardkit_library(name, srcs = [], copts = [], separately = False, **kwargs):
 
     Args:
       name: as for cc_library.
-      srcs: as for cc_library, but only .cc files unless `separately`.
+      srcs: as for cc_library, but no select() unless `separately`.
       copts: as for cc_library.
       separately: compiles each source on its own.
       **kwargs: as for cc_library.
@@ -82,20 +86,26 @@ def shardkit_public_headers(names, deps):
             deps = deps,
         )
 
-def shardkit_binary(name, copts = [], **kwargs):
-    """A cc_binary."""
-    cc_binary(name = name, copts = _COPTS + copts, **kwargs)
+def shardkit_binary(name, srcs = [], copts = [], **kwargs):
+    """A cc_binary, whose sources are compiled as one unit."""
+    cc_binary(
+        name = name,
+        srcs = _as_one_unit(name, srcs, kwargs.get("testonly")),
+        copts = _COPTS + copts,
+        **kwargs
+    )
 
-def shardkit_test(name, copts = [], deps = [], size = "small", **kwargs):
-    """A statically linked cc_test with GoogleTest, GoogleMock and a main().
+def shardkit_test(name, srcs = [], copts = [], deps = [], size = "small", **kwargs):
+    """A test with a program of its own, for one that cannot share its folder's.
 
-    A test may define its own main() instead.
+    It gets GoogleTest, GoogleMock, and a main() unless it defines one. Most
+    tests use tests/support/folder_tests.bzl instead.
     """
     cc_test(
         name = name,
         size = size,
-        # Optimising a test's own code only slows the build.
-        copts = _COPTS + ["-O0", "-U_FORTIFY_SOURCE"] + copts,
+        srcs = _as_one_unit(name, srcs, testonly = True),
+        copts = _COPTS + UNOPTIMIZED + copts,
         linkstatic = True,
         deps = deps + [Label("//bazel:test_main")],
         **kwargs

@@ -48,8 +48,8 @@ std::string KindOf(const absl::Status& status) {
 }
 
 template <typename Case>
-void CheckEach(const absl::StatusOr<std::vector<Case>>& cases,
-               void (*check)(const Case&)) {
+void CheckEachCase(const absl::StatusOr<std::vector<Case>>& cases,
+                   void (*check)(const Case&)) {
   ASSERT_OK(cases);
   for (const Case& c : *cases) {
     SCOPED_TRACE(c.id);
@@ -83,7 +83,7 @@ void CheckChunkMetadata(const ChunkMetadataCase& c) {
 }
 
 TEST(Conformance, ChunkMetadata) {
-  CheckEach(ReadChunkMetadata(), CheckChunkMetadata);
+  CheckEachCase(ReadChunkMetadata(), CheckChunkMetadata);
 }
 
 void CheckPlacement(const PlacementCase& c) {
@@ -101,7 +101,9 @@ void CheckPlacement(const PlacementCase& c) {
   EXPECT_EQ(placement->ToString(), c.canonical);
 }
 
-TEST(Conformance, Placements) { CheckEach(ReadPlacements(), CheckPlacement); }
+TEST(Conformance, Placements) {
+  CheckEachCase(ReadPlacements(), CheckPlacement);
+}
 
 absl::StatusOr<ShardedTensorMetadata> Build(const EnumerableCase& c) {
   std::vector<ShardMetadata> shards;
@@ -132,9 +134,11 @@ void CheckEnumerable(const EnumerableCase& c) {
   ExpectSpec(spec, c.inferred);
 }
 
-TEST(Conformance, Enumerable) { CheckEach(ReadEnumerable(), CheckEnumerable); }
+TEST(Conformance, Enumerable) {
+  CheckEachCase(ReadEnumerable(), CheckEnumerable);
+}
 
-void CheckDTensorLayout(const DTensorLayoutCase& c) {
+void CheckMeshSpec(const DTensorLayoutCase& c) {
   ASSERT_OK_AND_ASSIGN(const MeshShardingSpec spec, c.Spec());
   ASSERT_OK_AND_ASSIGN(const Shape shape, Shape::Create(c.shape));
   ASSERT_OK_AND_ASSIGN(const Layout layout, spec.BuildLayout(shape));
@@ -155,8 +159,8 @@ void CheckDTensorLayout(const DTensorLayoutCase& c) {
   }
 }
 
-TEST(Conformance, DTensorLayout) {
-  CheckEach(ReadDTensorLayout(), CheckDTensorLayout);
+TEST(Conformance, MeshSpec) {
+  CheckEachCase(ReadDTensorLayout(), CheckMeshSpec);
 }
 
 }  // namespace

@@ -31,8 +31,8 @@ ShardedTensor Split(Group group, const Tensor& tensor,
   return ShardTensor(group, tensor, spec).value();
 }
 
-DTensor Distribute(Group group, const Tensor& tensor,
-                   const MeshShardingSpec& spec) {
+DTensor Distributed(Group group, const Tensor& tensor,
+                    const MeshShardingSpec& spec) {
   return DistributeTensor(group, tensor, spec).value();
 }
 
@@ -174,7 +174,7 @@ TEST(Item11, EveryDTypeMoves) {
       const auto rows = Split(group, whole, Chunks(0, {0, 1}));
       ExpectGathers(group, Reshard(group, rows, Chunks(1, {1, 0})).value(),
                     whole);
-      const auto mesh = Distribute(group, whole, OnMesh({2}, {Shard(1)}));
+      const auto mesh = Distributed(group, whole, OnMesh({2}, {Shard(1)}));
       ExpectWhole(group,
                   Redistribute(group, mesh, OnMesh({2}, {Shard(0)})).value(),
                   whole);
@@ -253,7 +253,7 @@ TEST(Item17, CollectivesFollowCoordinatesOnADescendingMesh) {
     const DTensor tensor = CreateChunkDTensor(mesh, Iota({4})).value();
     ExpectHeld(group, tensor, {{2, 3}, {0, 1}});
     EXPECT_TRUE(SameBits(AllGatherDTensor(mesh, tensor).value(), Iota({4})));
-    ExpectHeld(group, Distribute(group, Iota({4}), tensor.spec()),
+    ExpectHeld(group, Distributed(group, Iota({4}), tensor.spec()),
                {{2, 3}, {0, 1}});
   });
 }
@@ -261,7 +261,7 @@ TEST(Item17, CollectivesFollowCoordinatesOnADescendingMesh) {
 TEST(Item18, AnUnevenStridedShardComesFromASourceRank) {
   OnGroupsOf({2}, [](Group group) {
     ExpectHeld(group,
-               Distribute(group, Iota({7}), OnMesh({2}, {StridedShard(0, 2)})),
+               Distributed(group, Iota({7}), OnMesh({2}, {StridedShard(0, 2)})),
                {{0, 1, 4, 5}, {2, 3, 6}});
   });
 }
@@ -270,7 +270,7 @@ TEST(Item19, AllGatherDTensorKeepsAnEarlierStridedShard) {
   OnGroupsOf({4}, [](Group group) {
     const auto mesh = DeviceMesh::Create(group, {2, 2}).value();
     const auto gathered = [&](int size) {
-      const DTensor tensor = Distribute(
+      const DTensor tensor = Distributed(
           group, Iota({size}), *mesh.Spec({StridedShard(0, 2), Shard(0)}));
       return IntsOf(AllGatherDTensor(mesh, tensor).value());
     };
@@ -284,7 +284,7 @@ TEST(Item19, AllGatherDTensorKeepsAnEarlierStridedShard) {
 TEST(Item20, AnySplitFactorGivesTheTensorBack) {
   OnGroupsOf({4}, [](Group group) {
     for (const int size : {5, 12}) {
-      const DTensor tensor = Distribute(
+      const DTensor tensor = Distributed(
           group, Iota({size}), OnMesh({2, 2}, {StridedShard(0, 3), Shard(0)}));
       ExpectWhole(group, tensor, Iota({size}));
       const auto flat = Redistribute(group, tensor, OnMesh({4}, {Shard(0)}));
@@ -297,7 +297,7 @@ TEST(Item20, AnySplitFactorGivesTheTensorBack) {
 TEST(Item21, IntegersStayExactUnderPartialSum) {
   OnGroupsOf({2}, [](Group group) {
     const Tensor whole = Iota({1}, 16777217);
-    const DTensor tensor = Distribute(group, whole, OnMesh({2}, {Partial()}));
+    const DTensor tensor = Distributed(group, whole, OnMesh({2}, {Partial()}));
     ExpectHeld(group, tensor, {{16777217}, {0}});
     ExpectWhole(group, tensor, whole);
   });

@@ -19,7 +19,7 @@ using internal::Intersect;
 using internal::Interval;
 using internal::Overlaps;
 
-constexpr int64_t kMax = std::numeric_limits<int64_t>::max();
+constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
 
 Shape ShapeOf(absl::Span<const int64_t> dims) {
   return Shape::Create(dims).value();
@@ -72,14 +72,14 @@ TEST(DeviceTest, RefusesWhatPyTorchRefuses) {
 TEST(ShapeTest, CountsElements) {
   EXPECT_EQ(Shape().num_elements(), 1);
   EXPECT_EQ(ShapeOf({2, 0, 3}).num_elements(), 0);
-  EXPECT_EQ(ShapeOf({kMax}).num_elements(), kMax);
+  EXPECT_EQ(ShapeOf({kInt64Max}).num_elements(), kInt64Max);
   EXPECT_EQ(ShapeOf({2, 3}).ToString(), "[2, 3]");
 }
 
 TEST(ShapeTest, RefusesImpossibleSizes) {
   EXPECT_THAT(Shape::Create({2, -1}), IsInvalid("negative"));
-  EXPECT_THAT(Shape::Create({kMax, 2}), IsInvalid("overflows"));
-  EXPECT_THAT(Shape::Create({0, kMax, 2}), IsInvalid("overflows"));
+  EXPECT_THAT(Shape::Create({kInt64Max, 2}), IsInvalid("overflows"));
+  EXPECT_THAT(Shape::Create({0, kInt64Max, 2}), IsInvalid("overflows"));
   EXPECT_OK(Shape::Create(Dims(64, 1)));
   EXPECT_THAT(Shape::Create(Dims(65, 1)), IsInvalid("65 dimensions"));
 }
@@ -97,11 +97,12 @@ TEST(ByteSizeTest, IsExactOrAnError) {
   EXPECT_EQ(ByteSize(DType::kC128, Shape()).value(), 16);
   EXPECT_EQ(ByteSize(DType::kF4, ShapeOf({2, 3})).value(), 3);
   EXPECT_EQ(ByteSize(DType::kF6E2M3, ShapeOf({12})).value(), 9);
-  EXPECT_EQ(ByteSize(DType::kU8, ShapeOf({kMax})).value(), kMax);
-  EXPECT_EQ(ByteSize(DType::kF4, ShapeOf({kMax - 1})).value(), kMax / 2);
+  EXPECT_EQ(ByteSize(DType::kU8, ShapeOf({kInt64Max})).value(), kInt64Max);
+  EXPECT_EQ(ByteSize(DType::kF4, ShapeOf({kInt64Max - 1})).value(),
+            kInt64Max / 2);
   EXPECT_THAT(ByteSize(DType::kF6E2M3, ShapeOf({6})),
               IsInvalid("inside a byte"));
-  EXPECT_THAT(ByteSize(DType::kU16, ShapeOf({kMax / 2 + 1})),
+  EXPECT_THAT(ByteSize(DType::kU16, ShapeOf({kInt64Max / 2 + 1})),
               IsInvalid("overflows"));
   EXPECT_THAT(ByteSize(static_cast<DType>(200), Shape()), IsInvalid("200"));
 }
@@ -112,8 +113,10 @@ TEST(ChunkIntervalTest, FollowsTorchChunk) {
   EXPECT_EQ(ChunkInterval(5, 4, 3), (Interval{5, 0}));
   EXPECT_EQ(ChunkInterval(0, 4, 3), (Interval{0, 0}));
   EXPECT_EQ(ChunkInterval(5, 0, 0), (Interval{0, 0}));
-  EXPECT_EQ(ChunkInterval(kMax, 2, 1), (Interval{kMax / 2 + 1, kMax / 2}));
-  EXPECT_EQ(ChunkInterval(kMax, kMax - 1, kMax - 2), (Interval{kMax, 0}));
+  EXPECT_EQ(ChunkInterval(kInt64Max, 2, 1),
+            (Interval{kInt64Max / 2 + 1, kInt64Max / 2}));
+  EXPECT_EQ(ChunkInterval(kInt64Max, kInt64Max - 1, kInt64Max - 2),
+            (Interval{kInt64Max, 0}));
 }
 
 TEST(BoxTest, Intersects) {
@@ -131,10 +134,10 @@ TEST(BoxTest, HandlesZeroDimensionsAndHugeValues) {
   const Box point = Box::Whole(Shape());
   EXPECT_EQ(point.num_elements(), 1);
   EXPECT_TRUE(Overlaps(point, point));
-  EXPECT_EQ(Intersect({{kMax - 1}, {kMax}}, {{5}, {kMax}}),
-            (Box{{kMax - 1}, {6}}));
-  EXPECT_EQ((Box{{0, 0}, {kMax, 2}}).num_elements(), kMax);
-  EXPECT_EQ((Box{{0, 0, 0}, {kMax, 2, 0}}).num_elements(), 0);
+  EXPECT_EQ(Intersect({{kInt64Max - 1}, {kInt64Max}}, {{5}, {kInt64Max}}),
+            (Box{{kInt64Max - 1}, {6}}));
+  EXPECT_EQ((Box{{0, 0}, {kInt64Max, 2}}).num_elements(), kInt64Max);
+  EXPECT_EQ((Box{{0, 0, 0}, {kInt64Max, 2, 0}}).num_elements(), 0);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ using ::testing::AnyOfArray;
 using ::testing::Each;
 using ::testing::HasSubstr;
 
-absl::Time Soon() { return absl::Now() + absl::Seconds(20); }
+absl::Time InGoodTime() { return absl::Now() + absl::Seconds(20); }
 
 std::string NewDirectory() {
   std::string path = ::testing::TempDir() + "/store-XXXXXX";
@@ -41,7 +41,7 @@ class StoreTest : public ::testing::TestWithParam<std::string> {
   std::unique_ptr<Store> Open() {
     if (GetParam() == "File") return OpenFileStore(directory_).value();
     if (!server_) server_ = TcpStoreServer::Start("localhost", 0).value();
-    return ConnectTcpStore("localhost", server_->port(), Soon()).value();
+    return ConnectTcpStore("localhost", server_->port(), InGoodTime()).value();
   }
 
  private:
@@ -55,10 +55,10 @@ INSTANTIATE_TEST_SUITE_P(, StoreTest, ::testing::Values("File", "Tcp"),
 TEST_P(StoreTest, OthersSeeTheLatestValue) {
   const auto writer = Open();
   const auto reader = Open();
-  EXPECT_EQ(reader->Get("job/0", Soon()).value(), std::nullopt);
+  EXPECT_EQ(reader->Get("job/0", InGoodTime()).value(), std::nullopt);
   for (const std::string value : {"a long first value", "second", ""}) {
-    ASSERT_OK(writer->Set("job/0", value, Soon()));
-    EXPECT_EQ(reader->Get("job/0", Soon()).value(), value);
+    ASSERT_OK(writer->Set("job/0", value, InGoodTime()));
+    EXPECT_EQ(reader->Get("job/0", InGoodTime()).value(), value);
   }
 }
 
@@ -72,11 +72,11 @@ TEST_P(StoreTest, AwkwardKeysStayDistinct) {
   }
   const auto store = Open();
   for (size_t i = 0; i < keys.size(); ++i) {
-    EXPECT_EQ(store->Get(keys[i], Soon()).value(), std::nullopt) << i;
-    ASSERT_OK(store->Set(keys[i], absl::StrCat(i), Soon()));
+    EXPECT_EQ(store->Get(keys[i], InGoodTime()).value(), std::nullopt) << i;
+    ASSERT_OK(store->Set(keys[i], absl::StrCat(i), InGoodTime()));
   }
   for (size_t i = 0; i < keys.size(); ++i) {
-    EXPECT_EQ(store->Get(keys[i], Soon()).value(), absl::StrCat(i));
+    EXPECT_EQ(store->Get(keys[i], InGoodTime()).value(), absl::StrCat(i));
   }
 }
 
@@ -85,20 +85,23 @@ TEST_P(StoreTest, HoldsTheLargestBinaryValue) {
   for (size_t i = 0; i < value.size(); ++i)
     value[i] = static_cast<char>(i % 251);
   const auto store = Open();
-  ASSERT_OK(store->Set("set", value, Soon()));
-  EXPECT_TRUE(store->Get("set", Soon()).value() == value);
-  EXPECT_TRUE(store->SetIfAbsent("claimed", value, Soon()).value() == value);
+  ASSERT_OK(store->Set("set", value, InGoodTime()));
+  EXPECT_TRUE(store->Get("set", InGoodTime()).value() == value);
+  EXPECT_TRUE(store->SetIfAbsent("claimed", value, InGoodTime()).value() ==
+              value);
 }
 
 TEST_P(StoreTest, RefusesBadArgumentsAndStaysUsable) {
   const auto store = Open();
   const std::string long_key(1025, 'k');
   const std::string long_value((8 << 20) + 1, 'v');
-  EXPECT_THAT(store->Set(long_key, "v", Soon()), IsInvalid("1025 bytes"));
-  EXPECT_THAT(store->Get(long_key, Soon()), IsInvalid("limit is 1024"));
-  EXPECT_THAT(store->Set("k", long_value, Soon()), IsInvalid("8388609"));
-  EXPECT_THAT(store->SetIfAbsent("k", long_value, Soon()), IsInvalid("'k'"));
-  EXPECT_THAT(store->SetIfAbsent("k", "", Soon()), IsInvalid("non-empty"));
+  EXPECT_THAT(store->Set(long_key, "v", InGoodTime()), IsInvalid("1025 bytes"));
+  EXPECT_THAT(store->Get(long_key, InGoodTime()), IsInvalid("limit is 1024"));
+  EXPECT_THAT(store->Set("k", long_value, InGoodTime()), IsInvalid("8388609"));
+  EXPECT_THAT(store->SetIfAbsent("k", long_value, InGoodTime()),
+              IsInvalid("'k'"));
+  EXPECT_THAT(store->SetIfAbsent("k", "", InGoodTime()),
+              IsInvalid("non-empty"));
   EXPECT_EQ(store->SetIfAbsent("k", "v", absl::InfiniteFuture()).value(), "v");
 }
 
@@ -113,7 +116,8 @@ TEST_P(StoreTest, RacingClaimsAgreeOnOneWinner) {
     threads.emplace_back([&, i, store = Open()] {
       for (int key = 0; key < kKeys; ++key) {
         winners[key][i] =
-            store->SetIfAbsent(absl::StrCat(key), names[i], Soon()).value();
+            store->SetIfAbsent(absl::StrCat(key), names[i], InGoodTime())
+                .value();
       }
     });
   }
@@ -128,16 +132,17 @@ TEST_P(StoreTest, ReadersNeverSeePartOfAValue) {
   const std::string values[] = {std::string(300000, 'a'),
                                 std::string(200000, 'b')};
   const auto reader = Open();
-  ASSERT_OK(reader->Set("k", values[0], Soon()));
+  ASSERT_OK(reader->Set("k", values[0], InGoodTime()));
   std::atomic<bool> done = false;
   std::thread writer([&, store = Open()] {
     for (int i = 0; i < 100; ++i) {
-      EXPECT_OK(store->Set("k", values[i % 2], Soon()));
+      EXPECT_OK(store->Set("k", values[i % 2], InGoodTime()));
     }
     done = true;
   });
   while (!done) {
-    const std::optional<std::string> seen = reader->Get("k", Soon()).value();
+    const std::optional<std::string> seen =
+        reader->Get("k", InGoodTime()).value();
     EXPECT_TRUE(seen == values[0] || seen == values[1]);
   }
   writer.join();
@@ -150,9 +155,9 @@ TEST_P(StoreTest, HasALocalAddressOnlyOnANetwork) {
 TEST(FileStoreTest, CreatesItsDirectoryAndLeavesOneFilePerKey) {
   const std::string directory = NewDirectory() + "/a//b/";
   ASSERT_OK_AND_ASSIGN(const auto store, OpenFileStore(directory));
-  ASSERT_OK(store->Set("../x", "1", Soon()));
-  ASSERT_OK(store->SetIfAbsent("y", "2", Soon()));
-  EXPECT_EQ(store->SetIfAbsent("y", "3", Soon()).value(), "2");
+  ASSERT_OK(store->Set("../x", "1", InGoodTime()));
+  ASSERT_OK(store->SetIfAbsent("y", "2", InGoodTime()));
+  EXPECT_EQ(store->SetIfAbsent("y", "3", InGoodTime()).value(), "2");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(directory), {}),
             2);
 }
@@ -168,7 +173,7 @@ TEST(FileStoreTest, ErrorsNameTheDirectory) {
 
   ASSERT_OK_AND_ASSIGN(const auto store, OpenFileStore(directory));
   std::filesystem::remove_all(directory);
-  EXPECT_THAT(store->Set("k", "v", Soon()),
+  EXPECT_THAT(store->Set("k", "v", InGoodTime()),
               StatusIs(absl::StatusCode::kNotFound, HasSubstr(directory)));
 }
 

@@ -28,7 +28,7 @@ using ::testing::ElementsAre;
 using ::testing::Pair;
 
 constexpr auto kDataLoss = absl::StatusCode::kDataLoss;
-constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
+constexpr auto kBadArgument = absl::StatusCode::kInvalidArgument;
 constexpr char kIndex[] = "model.safetensors.index.json";
 constexpr char kManifest[] = "shardkit-manifest.json";
 constexpr char kSecond[] = "model-00002-of-00003.safetensors";
@@ -193,23 +193,23 @@ TEST_F(Reading, ListsEveryMismatch) {
   ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, Checkpoint::Open(path_));
   EXPECT_EQ(checkpoint.Read({"c"})->size(), 1);
   EXPECT_THAT(checkpoint.Read({"x", "a", "y"}),
-              Fails(kInvalid, "\"x\" is missing", "\"y\" is missing"));
+              Fails(kBadArgument, "\"x\" is missing", "\"y\" is missing"));
   const TensorDict wrong = {{"a", Iota({3})},
                             {"b", Noise(DType::kF64, {3}, 0)},
                             {"c", Iota({4}, 9)},
                             {"d", Iota({})}};
   EXPECT_THAT(checkpoint.ReadInto(wrong),
-              Fails(kInvalid, "\"a\" is I64[2], not I64[3]",
+              Fails(kBadArgument, "\"a\" is I64[2], not I64[3]",
                     "\"b\" is I64[3], not F64[3]", "\"d\" is missing"));
   EXPECT_THAT(IntsOf(wrong.at("c")), ElementsAre(9, 10, 11, 12));
   for (const Dims& offsets : {Dims{3}, Dims{-1}, Dims{}, Dims{0, 0}}) {
     EXPECT_THAT(checkpoint.ReadPartInto("c", offsets, Iota({2})),
-                Fails(kInvalid, "no part"));
+                Fails(kBadArgument, "no part"));
   }
   EXPECT_THAT(checkpoint.ReadLocal(
                   "c", *OnMesh({2}, {Partial()}).BuildLayout(ShapeOf({4})),
                   GlobalRank(0)),
-              Fails(kInvalid, "Partial"));
+              Fails(kBadArgument, "Partial"));
 }
 
 TEST_F(Reading, TiedTargetsMustAgree) {
@@ -224,7 +224,7 @@ TEST_F(Reading, TiedTargetsMustAgree) {
               Fails(absl::StatusCode::kFailedPrecondition, "\"c\"", "differ"));
   EXPECT_THAT(
       checkpoint.ReadInto({{"a", tied}, {"b", *memory.Narrow(0, 1, 4)}}),
-      Fails(kInvalid, "overlap"));
+      Fails(kBadArgument, "overlap"));
 }
 
 TEST_F(Reading, ShardsMustTile) {
@@ -247,7 +247,7 @@ TEST_F(Reading, ShardsMustTile) {
   PutShard(1, Iota({2, 3}, 6), "[2, 0]");
   EXPECT_TRUE(Holds(path_, {{"w", Iota({4, 3})}}));
   EXPECT_THAT(Checkpoint::Open(path_ + RankFile(0)),
-              Fails(kInvalid, "pass its directory"));
+              Fails(kBadArgument, "pass its directory"));
 }
 
 TEST_F(Reading, IndexMustMatchItsFiles) {
@@ -361,7 +361,7 @@ TEST_F(Reading, ABadBlockFailsOnlyItsReaders) {
 
 TEST_F(Reading, NamesTheWrongFilesThatPeopleBring) {
   EXPECT_THAT(Open(), Fails(absl::StatusCode::kNotFound, path_));
-  EXPECT_THAT(Checkpoint::Open(scratch_), Fails(kInvalid, "empty"));
+  EXPECT_THAT(Checkpoint::Open(scratch_), Fails(kBadArgument, "empty"));
   const std::string cases[][3] = {
       {"model.safetensors", "version https://git-lfs.github.com/spec/v1\n",
        "Git LFS"},
@@ -373,12 +373,13 @@ TEST_F(Reading, NamesTheWrongFilesThatPeopleBring) {
   for (const auto& [name, bytes, what] : cases) {
     fs::create_directory(path_);
     Put(path_ + name, bytes);
-    EXPECT_THAT(Open(), Fails(kInvalid, name, what));
-    EXPECT_THAT(Checkpoint::Open(path_ + name), Fails(kInvalid, name, what));
+    EXPECT_THAT(Open(), Fails(kBadArgument, name, what));
+    EXPECT_THAT(Checkpoint::Open(path_ + name),
+                Fails(kBadArgument, name, what));
     fs::remove_all(path_);
   }
   ASSERT_EQ(mkfifo(Single().c_str(), 0600), 0);
-  EXPECT_THAT(Checkpoint::Open(scratch_), Fails(kInvalid, "pipe"));
+  EXPECT_THAT(Checkpoint::Open(scratch_), Fails(kBadArgument, "pipe"));
 }
 
 }  // namespace

@@ -31,9 +31,9 @@ using ::testing::IsEmpty;
 using ::testing::Optional;
 using ::testing::PrintToString;
 
-constexpr int64_t kMax = std::numeric_limits<int64_t>::max();
+constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
 
-Shape ShapeOf(const Ints& dims) { return Shape::Create(dims).value(); }
+Shape MakeShape(const Ints& dims) { return Shape::Create(dims).value(); }
 
 absl::StatusOr<Mesh> MeshOf(const Ints& shape,
                             const std::vector<int>& ranks = {},
@@ -48,7 +48,7 @@ absl::StatusOr<MeshShardingSpec> SpecOf(const Ints& mesh, Placements list) {
 
 absl::StatusOr<Layout> LayoutOf(const Ints& mesh, Placements list,
                                 const Ints& shape) {
-  return SpecOf(mesh, std::move(list)).value().BuildLayout(ShapeOf(shape));
+  return SpecOf(mesh, std::move(list)).value().BuildLayout(MakeShape(shape));
 }
 
 // What each rank holds of the vector 0, 1, 2, ...
@@ -106,7 +106,7 @@ TEST(Mesh, RefusesBadArguments) {
   EXPECT_THAT(MeshOf({}), IsInvalid("one or more sizes"));
   EXPECT_THAT(MeshOf({2, 0}), IsInvalid("at least 1"));
   EXPECT_THAT(MeshOf({1 << 20, 1 << 20}), IsInvalid("the limit"));
-  EXPECT_THAT(MeshOf({kMax, kMax}), IsInvalid("Mesh"));
+  EXPECT_THAT(MeshOf({kInt64Max, kInt64Max}), IsInvalid("Mesh"));
   EXPECT_THAT(MeshOf({2}, {0, 1, 2}), IsInvalid("needs 2 ranks"));
   EXPECT_THAT(MeshOf({3}, {1, 0, 1}), IsInvalid("rank 1 is repeated"));
   EXPECT_THAT(MeshOf({2}, {0, -1}), IsInvalid("negative"));
@@ -146,7 +146,8 @@ TEST(MeshShardingSpec, RefusesBadPlacements) {
   EXPECT_THAT(SpecOf({2}, {Shard(0, 0)}), IsInvalid("unit must"));
   EXPECT_THAT(SpecOf({2}, {Shard(0, 1, {{4, 0}})}), IsInvalid("unit must"));
   EXPECT_THAT(SpecOf({2}, {Shard(0, 1, {-4})}), IsInvalid("negative"));
-  EXPECT_THAT(SpecOf({2}, {Shard(0, 1, {kMax, 1})}), IsInvalid("overflow"));
+  EXPECT_THAT(SpecOf({2}, {Shard(0, 1, {kInt64Max, 1})}),
+              IsInvalid("overflow"));
   EXPECT_THAT(SpecOf({2048}, {Shard(0, 1, std::vector<Section>(513, 1))}),
               IsInvalid("limit"));
   EXPECT_THAT(SpecOf({2}, {StridedShard(0, 0)}), IsInvalid("split factor"));
@@ -163,7 +164,7 @@ TEST(MeshShardingSpec, RefusesBadPlacements) {
 }
 
 TEST(MeshShardingSpec, NormalizesAndKnowsWhoIsOutside) {
-  const Shape shape = ShapeOf({4, 6});
+  const Shape shape = MakeShape({4, 6});
   ASSERT_OK_AND_ASSIGN(const MeshShardingSpec spec,
                        SpecOf({2, 2}, {StridedShard(-2, 2), Shard(-1)}));
   ASSERT_OK_AND_ASSIGN(const MeshShardingSpec normal, spec.Normalize(shape));
@@ -171,7 +172,7 @@ TEST(MeshShardingSpec, NormalizesAndKnowsWhoIsOutside) {
   EXPECT_EQ(PrintToString(normal),
             "[StridedShard(0, split_factor=2), Shard(1)] on Mesh([2, 2])");
   const GlobalRank outside(4);
-  EXPECT_EQ(spec.LocalShape(shape, outside).value(), ShapeOf({0}));
+  EXPECT_EQ(spec.LocalShape(shape, outside).value(), MakeShape({0}));
   EXPECT_THAT(spec.LocalOffsets(shape, outside).value(), IsEmpty());
   EXPECT_THAT(spec.BuildLayout(shape).value().LocalShapes(outside), IsEmpty());
 }
@@ -223,21 +224,24 @@ TEST(MeshShardingSpec, GroupsPartialRanksIntoTeams) {
 }
 
 TEST(MeshShardingSpec, HugeArgumentsTakeNoTime) {
-  EXPECT_THAT(Rows({2}, {StridedShard(0, kMax)}, 3),
+  EXPECT_THAT(Rows({2}, {StridedShard(0, kInt64Max)}, 3),
               ElementsAre(Ints{0, 1, 2}, Ints{}));
-  EXPECT_EQ(LayoutOf({2}, {StridedShard(0, kMax)}, {kMax}).value().ToString(),
-            Layout::Whole(ShapeOf({kMax}), GlobalRank(0)).ToString());
-  EXPECT_OK(LayoutOf({3, 2}, {StridedShard(0, 3), Shard(0, kMax)}, {kMax}));
+  EXPECT_EQ(LayoutOf({2}, {StridedShard(0, kInt64Max)}, {kInt64Max})
+                .value()
+                .ToString(),
+            Layout::Whole(MakeShape({kInt64Max}), GlobalRank(0)).ToString());
+  EXPECT_OK(
+      LayoutOf({3, 2}, {StridedShard(0, 3), Shard(0, kInt64Max)}, {kInt64Max}));
 
   constexpr int64_t kHuge = int64_t{1} << 40;
-  const Shape shape = ShapeOf({4 * kHuge});
+  const Shape shape = MakeShape({4 * kHuge});
   ASSERT_OK_AND_ASSIGN(const MeshShardingSpec spec,
                        SpecOf({2, 2}, {StridedShard(0, kHuge), Shard(0)}));
-  EXPECT_EQ(spec.LocalShape(shape, GlobalRank(3)).value(), ShapeOf({kHuge}));
+  EXPECT_EQ(spec.LocalShape(shape, GlobalRank(3)).value(), MakeShape({kHuge}));
   EXPECT_THAT(spec.LocalOffsets(shape, GlobalRank(3)).value(),
               ElementsAre(2 * kHuge + 2));
   EXPECT_THAT(spec.BuildLayout(shape), IsInvalid("more than 1048576 pieces"));
-  EXPECT_OK(spec.BuildLayout(ShapeOf({4 * kHuge, 0})));
+  EXPECT_OK(spec.BuildLayout(MakeShape({4 * kHuge, 0})));
   EXPECT_THAT(LayoutOf({2, 2}, {StridedShard(0, 1024), StridedShard(1, 1024)},
                        {2048, 2048}),
               IsInvalid("more than 1048576 pieces"));
@@ -311,8 +315,8 @@ void ExpectRankMatchesReference(const MeshShardingSpec& spec,
     offsets.push_back(rows[dim].empty() ? shape[dim] : rows[dim].front());
   }
   EXPECT_THAT(LocalContents(layout, rank), ElementsAre(values));
-  EXPECT_THAT(layout.LocalShapes(rank), ElementsAre(ShapeOf(sizes)));
-  EXPECT_EQ(spec.LocalShape(shape, rank).value(), ShapeOf(sizes));
+  EXPECT_THAT(layout.LocalShapes(rank), ElementsAre(MakeShape(sizes)));
+  EXPECT_EQ(spec.LocalShape(shape, rank).value(), MakeShape(sizes));
   EXPECT_THAT(spec.LocalOffsets(shape, rank).value(),
               ElementsAreArray(offsets));
 }
@@ -377,7 +381,8 @@ TEST(MeshShardingSpec, AgreesWithAPlainReference) {
         const MeshShardingSpec spec,
         MeshShardingSpec::Create(MeshOf(mesh, ranks).value(), placements));
     SCOPED_TRACE(spec.ToString() + " of " + DimsToString(shape));
-    ASSERT_OK_AND_ASSIGN(const Layout layout, spec.BuildLayout(ShapeOf(shape)));
+    ASSERT_OK_AND_ASSIGN(const Layout layout,
+                         spec.BuildLayout(MakeShape(shape)));
     ExpectWellFormed(layout);
     ExpectTeams(spec, layout.tiling());
     EXPECT_EQ(layout.tiling().locals.size(), size);

@@ -1,6 +1,13 @@
 #ifndef SHARDKIT_SHARD_CHECKPOINT_FORMAT_PYTORCH_SHARDING_INFO_H_
 #define SHARDKIT_SHARD_CHECKPOINT_FORMAT_PYTORCH_SHARDING_INFO_H_
 
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "shardkit/tensor/shape.h"
+
 // PyTorch's per-rank safetensors files: JSON in each file's metadata says where
 // its shards lie in their tensors. Malformed JSON is DataLoss.
 namespace shardkit::internal {
