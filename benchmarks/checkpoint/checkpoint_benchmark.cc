@@ -16,12 +16,12 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/benchmarks/support/rank_benchmark.h"
+#include "shardkit/shard/checkpoint/checkpoint.h"
+#include "shardkit/shard/checkpoint/compare.h"
+#include "shardkit/shard/checkpoint/convert.h"
 #include "shardkit/shard/checkpoint/io/file.h"
 #include "shardkit/shard/checkpoint/load.h"
-#include "shardkit/shard/checkpoint/read/compare.h"
-#include "shardkit/shard/checkpoint/read/discovery.h"
 #include "shardkit/shard/checkpoint/save.h"
-#include "shardkit/shard/checkpoint/write/convert.h"
 
 ABSL_FLAG(std::string, model, "", "The checkpoint to work on.");
 ABSL_FLAG(std::string, scratch, "", "A directory with room for five copies.");
@@ -45,11 +45,12 @@ absl::Status Check(bool succeeded) {
 
 absl::Status CheckIsModel(const std::string& path) {
   SHARDKIT_ASSIGN_OR_RETURN(const auto model,
-                            internal::OpenCatalog(absl::GetFlag(FLAGS_model)));
-  SHARDKIT_ASSIGN_OR_RETURN(const auto ours, internal::OpenCatalog(path));
-  SHARDKIT_ASSIGN_OR_RETURN(const auto lines, internal::CompareCheckpoints(
-                                                  model, ours, [](int64_t) {}));
-  return lines.empty() ? absl::OkStatus() : absl::DataLossError(lines[0]);
+                            Checkpoint::Open(absl::GetFlag(FLAGS_model)));
+  SHARDKIT_ASSIGN_OR_RETURN(const auto ours, Checkpoint::Open(path));
+  SHARDKIT_ASSIGN_OR_RETURN(const auto differences,
+                            CompareCheckpoints(model, ours));
+  return differences.empty() ? absl::OkStatus()
+                             : absl::DataLossError(differences[0].ToString());
 }
 
 absl::StatusOr<DTensorDict> Load(const ProcessGroup& group,
@@ -130,9 +131,8 @@ absl::Status Reload(const ProcessGroup& group, int dim, bool check) {
 absl::Status Merge(bool check) {
   const std::string out = Scratch("merged.safetensors");
   SHARDKIT_ASSIGN_OR_RETURN(const auto input,
-                            internal::OpenCatalog(Scratch("saved")));
-  SHARDKIT_RETURN_IF_ERROR(
-      internal::ConvertToFile(input, out, {/*replace=*/true}));
+                            Checkpoint::Open(Scratch("saved")));
+  SHARDKIT_RETURN_IF_ERROR(ConvertCheckpoint(input, out, {/*replace=*/true}));
   return check ? CheckIsModel(out) : absl::OkStatus();
 }
 

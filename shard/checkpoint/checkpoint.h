@@ -17,6 +17,15 @@
 
 namespace shardkit {
 
+class Checkpoint;
+
+namespace internal {
+
+struct Catalog;
+const Catalog& CatalogOf(const Checkpoint& checkpoint);
+
+}  // namespace internal
+
 // Reads a checkpoint, whatever its sharding, with no process group. For a group
 // see load.h and save.h; for the formats, docs/checkpoints.md. Cheap to copy,
 // and threads may share it. It keeps no file open.
@@ -68,6 +77,8 @@ class Checkpoint {
                                                 GlobalRank rank) const;
 
  private:
+  friend const internal::Catalog& internal::CatalogOf(const Checkpoint&);
+
   struct Contents;
 
   explicit Checkpoint(std::shared_ptr<const Contents> contents);

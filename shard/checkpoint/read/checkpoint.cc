@@ -33,6 +33,10 @@ struct Checkpoint::Contents {
   std::map<std::string, TensorType> types;
 };
 
+const internal::Catalog& internal::CatalogOf(const Checkpoint& checkpoint) {
+  return checkpoint.contents_->catalog;
+}
+
 Checkpoint::Checkpoint(std::shared_ptr<const Contents> contents)
     : contents_(std::move(contents)) {}
 
@@ -97,7 +101,8 @@ absl::Status Checkpoint::ReadInto(const TensorDict& tensors) const {
   ShardReader reader(contents_->catalog);
   for (size_t i = 0; i < outs.size(); ++i) {
     SHARDKIT_RETURN_IF_ERROR(internal::AfterWriting(
-        reader.Read(requests[i].name, Box::Whole(outs[i].shape()), outs[i])));
+        reader.Read(requests[i].name, {Box::Whole(outs[i].shape())},
+                    {TensorView(outs[i])})));
   }
   return internal::AfterWriting(targets.CheckTies());
 }
@@ -125,7 +130,7 @@ absl::Status Checkpoint::ReadPartInto(const std::string& name,
   SHARDKIT_RETURN_IF_ERROR(
       Annotate(internal::CheckWritable(out), "tensor ", Quote(name)));
   return internal::AfterWriting(
-      ShardReader(contents_->catalog).Read(name, box, out));
+      ShardReader(contents_->catalog).Read(name, {box}, {out}));
 }
 
 absl::StatusOr<std::vector<Tensor>> Checkpoint::ReadLocal(

@@ -1,17 +1,18 @@
-#include "shardkit/shard/checkpoint/read/compare.h"
+#include "shardkit/shard/checkpoint/compare.h"
 
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <optional>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/shard_reader.h"
-#include "shardkit/tensor/tensor.h"
 
-namespace shardkit::internal {
+namespace shardkit {
+namespace internal {
 namespace {
 
 // The global index of the element in which a slab's byte `at` starts.
@@ -25,62 +26,97 @@ Dims IndexOfByte(const Box& slab, DType dtype, int64_t at) {
   return index;
 }
 
-}  // namespace
+class Comparison {
+ public:
+  Comparison(const Checkpoint& first, const Checkpoint& second,
+             const CompareOptions& options)
+      : first_(first),
+        second_(second),
+        options_(options),
+        first_reader_(CatalogOf(first)),
+        second_reader_(CatalogOf(second)) {}
 
-absl::StatusOr<std::vector<std::string>> CompareCheckpoints(
-    const Catalog& a, const Catalog& b,
-    absl::FunctionRef<void(int64_t)> progress) {
-  std::vector<std::string> lines;
-  ShardReader reader_a(a);
-  ShardReader reader_b(b);
-  std::vector<std::byte> theirs;
-  for (const auto& entry : a.tensors) {
-    const std::string& name = entry.first;
-    const TensorType type = {entry.second.dtype, entry.second.shape};
-    const auto found = b.tensors.find(name);
-    if (found == b.tensors.end()) {
-      lines.push_back(absl::StrCat(Quote(name), " is only in the first"));
-      progress(entry.second.bytes);
-      continue;
+  absl::StatusOr<std::vector<TensorDifference>> Run() {
+    std::vector<TensorDifference> differences;
+    for (const auto& [name, type] : first_.tensors()) {
+      TensorDifference difference = {name, type, {}, {}};
+      const auto found = second_.tensors().find(name);
+      if (found != second_.tensors().end()) difference.second = found->second;
+      if (difference.second == type) {
+        SHARDKIT_ASSIGN_OR_RETURN(difference.index, FirstUnequal(name, type));
+        if (!difference.index) continue;
+      } else {
+        Report(CatalogOf(first_).tensors.at(name).bytes);
+      }
+      differences.push_back(std::move(difference));
     }
-    if (const TensorType other = {found->second.dtype, found->second.shape};
-        other != type) {
-      lines.push_back(absl::StrCat(Quote(name), " is ", type.ToString(),
-                                   " in the first and ", other.ToString(),
-                                   " in the second"));
-      progress(entry.second.bytes);
-      continue;
+    for (const auto& [name, type] : second_.tensors()) {
+      if (first_.tensors().count(name) > 0) continue;
+      differences.push_back({name, {}, type, {}});
     }
-    std::optional<Dims> first;
+    return differences;
+  }
+
+ private:
+  void Report(int64_t bytes) const {
+    if (options_.progress) options_.progress(bytes);
+  }
+
+  // The index of the first element that differs, if any does.
+  absl::StatusOr<std::optional<Dims>> FirstUnequal(const std::string& name,
+                                                   const TensorType& type) {
+    std::optional<Dims> index;
     const auto compare = [&](const Box& slab,
                              const ConstTensorView& ours) -> absl::Status {
       const int64_t bytes = ours.num_bytes();
-      progress(bytes);
-      if (first) return absl::OkStatus();
-      theirs.resize(std::max<size_t>(theirs.size(), bytes));
+      Report(bytes);
+      if (index) return absl::OkStatus();
+      theirs_.resize(std::max<size_t>(theirs_.size(), bytes));
       SHARDKIT_ASSIGN_OR_RETURN(
           const TensorView view,
-          TensorView::Create(theirs.data(), type.dtype, slab.sizes));
-      SHARDKIT_RETURN_IF_ERROR(reader_b.Read(name, slab, view));
-      if (std::memcmp(ours.data(), theirs.data(), bytes) != 0) {
+          TensorView::Create(theirs_.data(), type.dtype, slab.sizes));
+      SHARDKIT_RETURN_IF_ERROR(second_reader_.ReadSlab(name, slab, view));
+      if (std::memcmp(ours.data(), theirs_.data(), bytes) != 0) {
         const std::byte* at =
-            std::mismatch(ours.data(), ours.data() + bytes, theirs.data())
+            std::mismatch(ours.data(), ours.data() + bytes, theirs_.data())
                 .first;
-        first = IndexOfByte(slab, type.dtype, at - ours.data());
+        index = IndexOfByte(slab, type.dtype, at - ours.data());
       }
       return absl::OkStatus();
     };
     SHARDKIT_RETURN_IF_ERROR(
-        reader_a.Stream(name, Box::Whole(type.shape), compare));
-    if (first)
-      lines.push_back(absl::StrCat(Quote(name), " differs, first at index ",
-                                   DimsToString(*first)));
+        first_reader_.ForEachSlab(name, Box::Whole(type.shape), compare));
+    return index;
   }
-  for (const auto& [name, tensor] : b.tensors) {
-    if (a.tensors.count(name) == 0)
-      lines.push_back(absl::StrCat(Quote(name), " is only in the second"));
+
+  const Checkpoint& first_;
+  const Checkpoint& second_;
+  const CompareOptions& options_;
+  ShardReader first_reader_;
+  ShardReader second_reader_;
+  std::vector<std::byte> theirs_;  // A slab of the second.
+};
+
+}  // namespace
+}  // namespace internal
+
+std::string TensorDifference::ToString() const {
+  const std::string quoted = internal::Quote(name);
+  if (!second) return absl::StrCat(quoted, " is only in the first");
+  if (!first) return absl::StrCat(quoted, " is only in the second");
+  if (index) {
+    return absl::StrCat(quoted, " differs, first at index ",
+                        DimsToString(*index));
   }
-  return lines;
+  return absl::StrCat(quoted, " is ", first->ToString(), " in the first and ",
+                      second->ToString(), " in the second");
 }
 
-}  // namespace shardkit::internal
+absl::StatusOr<std::vector<TensorDifference>> CompareCheckpoints(
+    const Checkpoint& first, const Checkpoint& second,
+    const CompareOptions& options) {
+  return internal::CatchExceptions(
+      [&] { return internal::Comparison(first, second, options).Run(); });
+}
+
+}  // namespace shardkit

@@ -1,14 +1,16 @@
 #include "shardkit/shard/checkpoint/read/shard_reader.h"
 
 #include <algorithm>
+#include <functional>
+#include <queue>
 #include <utility>
 
-#include "absl/strings/string_view.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
-#include "shardkit/shard/checkpoint/io/damaged.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/shard/checkpoint/read/byte_runs.h"
+#include "shardkit/shard/spec/box_index.h"
 #include "shardkit/shard/spec/tiling.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tensor/kernels/byte_view.h"
@@ -18,7 +20,6 @@ namespace {
 
 constexpr int64_t kWindowBytes = 512 << 10;
 constexpr int64_t kSlabBytes = 4 << 20;
-constexpr size_t kMaxOpenFiles = 64;
 // The disk reads whole pages, so skipping less would save nothing.
 constexpr int64_t kSkipBytes = 4096;
 
@@ -27,58 +28,29 @@ Box RelativeTo(Box box, const Dims& origin) {
   return box;
 }
 
-// Where the bytes of a box lie in a contiguous shard: in runs of equal length.
-class Runs {
- public:
-  static absl::StatusOr<Runs> Create(const Dims& extents, const Box& box,
-                                     DType dtype) {
-    const int bits = BitWidth(dtype);
-    bool whole = true;
-    const auto to_bytes = [&](int64_t elements) {
-      whole = whole && elements % 8 * bits % 8 == 0;
-      return ElementsToBytes(elements, bits);
-    };
-    Runs runs;
-    int64_t stride = 1;
-    int64_t run = 1;
-    int64_t start = 0;
-    for (int dim = box.ndim() - 1; dim >= 0; --dim) {
-      if (run == stride) {
-        run *= box.sizes[dim];
-      } else if (box.sizes[dim] > 1) {
-        runs.axes_.push_back({box.sizes[dim], to_bytes(stride)});
-      }
-      start += box.offsets[dim] * stride;
-      stride *= extents[dim];
+// The smallest box around all that are not empty. There is at least one.
+Box BoundsOf(absl::Span<const Box> boxes) {
+  Box bounds = boxes.front();
+  for (const Box& box : boxes) {
+    if (bounds.empty()) bounds = box;
+    for (int dim = 0; !box.empty() && dim < box.ndim(); ++dim) {
+      const int64_t end = std::max(bounds.offsets[dim] + bounds.sizes[dim],
+                                   box.offsets[dim] + box.sizes[dim]);
+      bounds.offsets[dim] = std::min(bounds.offsets[dim], box.offsets[dim]);
+      bounds.sizes[dim] = end - bounds.offsets[dim];
     }
-    runs.start_ = to_bytes(start);
-    runs.length_ = to_bytes(run);
-    if (whole) return runs;
-    return Invalid("the box ", box.ToString(), " cuts ", DTypeName(dtype),
-                   DimsToString(extents), " inside a byte");
   }
+  return bounds;
+}
 
-  // The rest of the run that holds the box's byte number `at`.
-  Interval From(int64_t at) const {
-    int64_t index = at / length_;
-    Interval rest = {start_ + at % length_, length_ - at % length_};
-    for (const Step& axis : axes_) {
-      rest.offset += index % axis.count * axis.stride;
-      index /= axis.count;
-    }
-    return rest;
-  }
-
- private:
-  struct Step {
-    int64_t count;
-    int64_t stride;
+// Always true unless the dtype packs several elements into a byte.
+bool RowsAreWholeBytes(const Box& box, DType dtype) {
+  const auto whole = [&](int64_t elements) {
+    return elements % 8 * BitWidth(dtype) % 8 == 0;
   };
-
-  std::vector<Step> axes_;  // Innermost first.
-  int64_t start_ = 0;
-  int64_t length_ = 0;
-};
+  return box.ndim() == 0 ||
+         (whole(box.offsets.back()) && whole(box.sizes.back()));
+}
 
 // The sizes of the slabs that a box is cut into: 1 in the outer dimensions,
 // whole in the inner ones, and never ending inside a byte.
@@ -97,172 +69,293 @@ Dims SlabSizes(const Box& box, DType dtype, int64_t limit_bytes) {
   return sizes;
 }
 
+// Moves `slab` on through `box` in row-major order. Returns false at the end.
+bool NextSlab(const Box& box, const Dims& sizes, Box& slab) {
+  for (int dim = box.ndim() - 1; dim >= 0; --dim) {
+    slab.offsets[dim] += slab.sizes[dim];
+    const int64_t left = box.offsets[dim] + box.sizes[dim] - slab.offsets[dim];
+    slab.sizes[dim] = std::min(sizes[dim], left);
+    if (left > 0) return true;
+    slab.offsets[dim] = box.offsets[dim];
+    slab.sizes[dim] = sizes[dim];
+  }
+  return false;
+}
+
 }  // namespace
 
-absl::StatusOr<const InputFile*> ShardReader::File(size_t number) {
-  if (const auto found = open_.find(number); found != open_.end())
-    return &found->second;
-  if (open_.size() == kMaxOpenFiles) open_.clear();
-  SHARDKIT_ASSIGN_OR_RETURN(InputFile file,
-                            InputFile::Open(catalog_.PathOf(number)));
-  if (!(file.stamp() == catalog_.files[number].stamp)) {
-    return Damaged("the file has changed since the checkpoint was opened");
-  }
-  return &open_.emplace(number, std::move(file)).first->second;
+// How far the part of one box that lies in one shard has been read.
+struct ShardReader::Cursor {
+  bool finished() const { return done == target.size(); }
+  // The bytes of the shard that it needs next.
+  Interval next() const { return runs.From(done); }
+
+  ByteRuns runs;
+  ByteView target;
+  int64_t done = 0;  // Bytes of the target.
+};
+
+int64_t ShardReader::RoundDown(int64_t at) const {
+  const int64_t block = catalog_.block_bytes;
+  return block == 0 ? at : at / block * block;
 }
 
-// Reads the shard's bytes [begin, end), which are whole blocks.
-absl::Status ShardReader::ReadBlocks(const StoredShard& shard, int64_t begin,
-                                     int64_t end, std::byte* out) {
-  SHARDKIT_ASSIGN_OR_RETURN(const InputFile* file, File(shard.file));
-  SHARDKIT_RETURN_IF_ERROR(
-      file->Read(shard.position + begin, end - begin, out));
+int64_t ShardReader::RoundUp(int64_t at, const StoredShard& shard) const {
   const int64_t block = catalog_.block_bytes;
-  if (block == 0) return absl::OkStatus();
-  const absl::string_view data(reinterpret_cast<const char*>(out), end - begin);
-  const absl::string_view checksums = catalog_.files[shard.file].checksums;
-  for (int64_t at = begin; at < end; at += block) {
-    const absl::string_view bytes = data.substr(at - begin, block);
-    const std::string found = Checksum(bytes);
-    const absl::string_view expected = checksums.substr(
-        (shard.first_block + at / block) * kChecksumDigits, kChecksumDigits);
-    if (found == expected) continue;
-    return Damaged("the ", bytes.size(), " bytes from byte ",
-                   shard.position + at, " have the checksum ", found,
-                   "; expected ", Escape(expected));
+  return block == 0 ? at : std::min(RoundDown(at + block - 1), shard.bytes);
+}
+
+// Gives the cursors all that they need of the shard's bytes [begin, limit), by
+// way of `window_`.
+absl::Status ShardReader::ReadWindow(const StoredShard& shard, int64_t begin,
+                                     int64_t limit,
+                                     absl::Span<Cursor* const> cursors) {
+  // Ranges that lie close together are joined, to be read in one system call.
+  std::vector<std::pair<int64_t, int64_t>> ranges;
+  for (const Cursor* cursor : cursors) {
+    const size_t first = ranges.size();
+    for (int64_t at = cursor->done; at < cursor->target.size();) {
+      const Interval run = cursor->runs.From(at);
+      if (run.offset >= limit) break;
+      const int64_t count = std::min(run.size, limit - run.offset);
+      const int64_t start = RoundDown(run.offset);
+      if (ranges.size() == first ||
+          start - ranges.back().second >= kSkipBytes) {
+        ranges.emplace_back(start, start);
+      }
+      ranges.back().second = RoundUp(run.offset + count, shard);
+      at += count;
+    }
+  }
+  std::sort(ranges.begin(), ranges.end());
+  for (size_t i = 0; i < ranges.size();) {
+    auto [start, end] = ranges[i];
+    while (++i < ranges.size() && ranges[i].first - end < kSkipBytes) {
+      end = std::max(end, ranges[i].second);
+    }
+    window_.resize(std::max<size_t>(window_.size(), end - begin));
+    SHARDKIT_RETURN_IF_ERROR(
+        blocks_.Read(shard, start, end, window_.data() + (start - begin)));
+  }
+  for (Cursor* cursor : cursors) {
+    while (!cursor->finished()) {
+      const Interval run = cursor->next();
+      if (run.offset >= limit) break;
+      const int64_t count = std::min(run.size, limit - run.offset);
+      cursor->target.Unpack(cursor->done, count,
+                            window_.data() + (run.offset - begin));
+      cursor->done += count;
+    }
   }
   return absl::OkStatus();
 }
 
-absl::Status ShardReader::ReadPart(const StoredShard& shard, const Box& part,
-                                   const TensorView& out) {
-  SHARDKIT_ASSIGN_OR_RETURN(
-      const Runs runs,
-      Runs::Create(shard.box.sizes, RelativeTo(part, shard.box.offsets),
-                   out.dtype()));
-  const ByteView target(out);
+// Goes through the shard once, from start to end, serving all the cursors.
+absl::Status ShardReader::ReadShard(const StoredShard& shard,
+                                    std::vector<Cursor>& cursors,
+                                    bool more_follow) {
   const int64_t block = std::max<int64_t>(catalog_.block_bytes, 1);
   const int64_t window = CountBlocks(kWindowBytes, block) * block;
-  const auto round_down = [&](int64_t at) { return at / block * block; };
-  const auto round_up = [&](int64_t at) {
-    return std::min(round_down(at + block - 1), shard.bytes);
-  };
-
-  for (int64_t done = 0; done < target.size();) {
-    const Interval first = runs.From(done);
-    const int64_t begin = round_down(first.offset);
+  // The unfinished cursors, by the offset that each needs next.
+  using Waiting = std::pair<int64_t, Cursor*>;
+  std::priority_queue<Waiting, std::vector<Waiting>, std::greater<>> waiting;
+  int64_t last_end = 0;  // Of all that is needed.
+  for (Cursor& cursor : cursors) {
+    waiting.emplace(cursor.next().offset, &cursor);
+    last_end = std::max(last_end,
+                        cursor.runs.From(cursor.target.size() - 1).offset + 1);
+  }
+  std::vector<Cursor*> served;
+  while (!waiting.empty()) {
+    Cursor& first = *waiting.top().second;
+    const Interval run = first.next();
+    const int64_t begin = RoundDown(run.offset);
     int64_t limit = std::min(begin + window, shard.bytes);
-
-    // The whole blocks of a long run go straight to their place.
-    if (target.contiguous() != nullptr &&
-        first.size >= std::max(block, 4 * kSkipBytes)) {
-      if (begin == first.offset) {
-        const int64_t run_end = begin + first.size;
-        const int64_t end = run_end >= limit ? limit : round_down(run_end);
-        SHARDKIT_RETURN_IF_ERROR(
-            ReadBlocks(shard, begin, end, target.contiguous() + done));
-        done += end - begin;
-        continue;
+    const bool long_runs =
+        first.target.contiguous() != nullptr &&
+        first.runs.length() >= std::max(block, 4 * kSkipBytes);
+    if (long_runs && begin == run.offset && run.size >= block) {
+      // The whole blocks of a long run go straight to their place.
+      const int64_t run_end = begin + run.size;
+      const int64_t end = run_end >= limit ? limit : RoundDown(run_end);
+      SHARDKIT_RETURN_IF_ERROR(blocks_.Read(
+          shard, begin, end, first.target.contiguous() + first.done));
+      first.done += end - begin;
+      waiting.pop();
+      served.assign(1, &first);
+    } else {
+      // Of a long run, only a block that it starts or ends in is copied twice.
+      if (long_runs) limit = RoundUp(run.offset + 1, shard);
+      served.clear();
+      for (; !waiting.empty() && waiting.top().first < limit; waiting.pop()) {
+        served.push_back(waiting.top().second);
       }
-      limit = round_up(first.offset);
+      SHARDKIT_RETURN_IF_ERROR(ReadWindow(shard, begin, limit, served));
+      if (more_follow && last_end <= limit &&
+          last_end < RoundUp(last_end, shard)) {
+        const int64_t start = RoundDown(last_end);
+        blocks_.Keep(shard, start, window_.data() + (start - begin));
+      }
     }
-
-    // Otherwise one read takes the runs that lie close together.
-    int64_t end = begin;
-    int64_t stop = done;
-    while (stop < target.size()) {
-      const Interval run = runs.From(stop);
-      if (run.offset >= limit || round_down(run.offset) - end >= kSkipBytes)
-        break;
-      const int64_t count = std::min(run.size, limit - run.offset);
-      end = round_up(run.offset + count);
-      stop += count;
-    }
-    if (static_cast<int64_t>(window_.size()) < end - begin)
-      window_.resize(end - begin);
-    SHARDKIT_RETURN_IF_ERROR(ReadBlocks(shard, begin, end, window_.data()));
-    while (done < stop) {
-      const Interval run = runs.From(done);
-      const int64_t count = std::min(run.size, stop - done);
-      target.Unpack(done, count, window_.data() + (run.offset - begin));
-      done += count;
+    for (Cursor* cursor : served) {
+      if (!cursor->finished()) waiting.emplace(cursor->next().offset, cursor);
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status ShardReader::Read(const std::string& name, const Box& box,
-                               const TensorView& out) {
-  if (box.empty()) return absl::OkStatus();
-  if (out.device().is_cuda()) {
-    return Stream(name, box, [&](const Box& slab, const ConstTensorView& data) {
-      const absl::StatusOr<TensorView> part =
-          out.Slice(RelativeTo(slab, box.offsets));
-      return Annotate(part.ok() ? Copy(data, *part) : part.status(), "tensor ",
-                      Quote(name));
-    });
-  }
+absl::Status ShardReader::ReadToHost(const std::string& name,
+                                     absl::Span<const Box> boxes,
+                                     absl::Span<const TensorView> outs,
+                                     bool more_follow) {
   const StoredTensor& tensor = catalog_.tensors.at(name);
-  absl::Status status;
-  tensor.index->ForEachOverlap(box, [&](int index) {
-    if (!status.ok()) return;
+  if (std::exchange(last_tensor_, &tensor) != &tensor) blocks_.ForgetAll();
+  std::vector<std::pair<int, size_t>> overlaps;  // A shard, and a box.
+  for (size_t i = 0; i < boxes.size(); ++i) {
+    if (boxes[i].empty()) continue;
+    tensor.index->ForEachOverlap(
+        boxes[i], [&](int shard) { overlaps.emplace_back(shard, i); });
+  }
+  std::sort(overlaps.begin(), overlaps.end());
+
+  std::vector<Cursor> cursors;
+  for (auto next = overlaps.begin(); next != overlaps.end();) {
+    const int index = next->first;
     const StoredShard& shard = tensor.shards[index];
-    const Box part = Intersect(box, shard.box);
-    const absl::StatusOr<TensorView> view =
-        out.Slice(RelativeTo(part, box.offsets));
-    status = view.ok() ? ReadPart(shard, part, *view) : view.status();
-    if (status.ok()) return;
-    status = Annotate(status, "reading tensor ", Quote(name), " from ",
+    const auto read = [&]() -> absl::Status {
+      cursors.clear();
+      for (; next != overlaps.end() && next->first == index; ++next) {
+        const Box& box = boxes[next->second];
+        const Box part = Intersect(box, shard.box);
+        SHARDKIT_ASSIGN_OR_RETURN(
+            const TensorView view,
+            outs[next->second].Slice(RelativeTo(part, box.offsets)));
+        SHARDKIT_ASSIGN_OR_RETURN(
+            ByteRuns runs, ByteRuns::Create(shard.box.sizes,
+                                            RelativeTo(part, shard.box.offsets),
+                                            tensor.dtype));
+        cursors.push_back({std::move(runs), ByteView(view)});
+      }
+      return ReadShard(shard, cursors, more_follow);
+    };
+    if (const absl::Status status = read(); !status.ok()) {
+      return Annotate(status, "reading tensor ", Quote(name), " from ",
                       Quote(catalog_.PathOf(shard.file)));
-  });
-  return status;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShardReader::Read(const std::string& name,
+                               absl::Span<const Box> boxes,
+                               absl::Span<const TensorView> outs) {
+  const auto on_gpu = [](const TensorView& out) {
+    return out.device().is_cuda();
+  };
+  if (std::none_of(outs.begin(), outs.end(), on_gpu)) {
+    return ReadToHost(name, boxes, outs, /*more_follow=*/false);
+  }
+  return ForEachSlab(
+      name, boxes, [&](size_t i, const Box& slab, const ConstTensorView& data) {
+        const absl::StatusOr<TensorView> part =
+            outs[i].Slice(RelativeTo(slab, boxes[i].offsets));
+        return Annotate(part.ok() ? Copy(data, *part) : part.status(),
+                        "tensor ", Quote(name));
+      });
 }
 
 absl::Status ShardReader::ReadLocals(const std::string& name,
                                      const Layout& layout, GlobalRank rank,
                                      absl::Span<const Tensor> locals) {
   const Tiling& tiling = layout.tiling();
+  std::vector<Box> boxes;
+  std::vector<TensorView> outs;
   for (const Holding& holding : tiling.HoldingsOf(rank)) {
     const Tile& tile = tiling.tiles[holding.tile];
     const Holder& holder = tiling.HoldersOf(tile)[holding.position];
     const absl::StatusOr<Tensor> out =
         locals[holder.local].Slice({holder.local_offsets, tile.box.sizes});
     if (!out.ok()) return Annotate(out.status(), "tensor ", Quote(name));
-    SHARDKIT_RETURN_IF_ERROR(Read(name, tile.box, *out));
+    boxes.push_back(tile.box);
+    outs.emplace_back(*out);
   }
-  return absl::OkStatus();
+  return Read(name, boxes, outs);
 }
 
-absl::Status ShardReader::Stream(const std::string& name, const Box& box,
-                                 Consume consume) {
-  if (box.empty()) return absl::OkStatus();
+absl::Status ShardReader::ReadSlab(const std::string& name, const Box& slab,
+                                   const TensorView& out) {
+  return ReadToHost(name, {slab}, {out}, /*more_follow=*/true);
+}
+
+absl::Status ShardReader::ForEachSlab(
+    const std::string& name, const Box& box,
+    absl::FunctionRef<absl::Status(const Box&, const ConstTensorView&)>
+        consume) {
+  return ForEachSlab(name, absl::MakeConstSpan(&box, 1),
+                     [&](size_t, const Box& slab, const ConstTensorView& data) {
+                       return consume(slab, data);
+                     });
+}
+
+// Cuts the box around all the boxes into slabs. Each box's part of such a slab
+// gets a place of its own in `slab_`, and all those parts are read together.
+absl::Status ShardReader::ForEachSlab(const std::string& name,
+                                      absl::Span<const Box> boxes,
+                                      ConsumeSlab consume) {
   const DType dtype = catalog_.tensors.at(name).dtype;
+  const auto can_be_cut = [&](const Box& box) {
+    return RowsAreWholeBytes(box, dtype);
+  };
+  if (boxes.size() != 1 &&
+      (boxes.empty() || !std::all_of(boxes.begin(), boxes.end(), can_be_cut))) {
+    // A slab of them all could end inside a byte of one, so each has its own.
+    for (size_t i = 0; i < boxes.size(); ++i) {
+      SHARDKIT_RETURN_IF_ERROR(ForEachSlab(
+          name, boxes[i], [&](const Box& slab, const ConstTensorView& data) {
+            return consume(i, slab, data);
+          }));
+    }
+    return absl::OkStatus();
+  }
+  const Box bounds = BoundsOf(boxes);
+  if (bounds.empty()) return absl::OkStatus();
   const Dims sizes =
-      SlabSizes(box, dtype, std::max(kSlabBytes, 4 * catalog_.block_bytes));
-  Box slab = {box.offsets, sizes};
+      SlabSizes(bounds, dtype, std::max(kSlabBytes, 4 * catalog_.block_bytes));
+  Box slab = {bounds.offsets, sizes};
   const int64_t bytes = ElementsToBytes(slab.num_elements(), BitWidth(dtype));
   if (slab_.num_bytes() < bytes || slab_.num_bytes() == 0) {
     SHARDKIT_ASSIGN_OR_RETURN(
         slab_, Tensor::Empty(DType::kU8, {std::max(bytes, kSlabBytes)}));
   }
-  while (true) {
-    const absl::StatusOr<TensorView> view =
-        TensorView::Create(slab_.data(), dtype, slab.sizes);
-    if (!view.ok()) return Annotate(view.status(), "tensor ", Quote(name));
-    SHARDKIT_RETURN_IF_ERROR(Read(name, slab, *view));
-    SHARDKIT_RETURN_IF_ERROR(consume(slab, *view));
-    int dim = box.ndim() - 1;
-    for (; dim >= 0; --dim) {
-      slab.offsets[dim] += slab.sizes[dim];
-      const int64_t left =
-          box.offsets[dim] + box.sizes[dim] - slab.offsets[dim];
-      slab.sizes[dim] = std::min(sizes[dim], left);
-      if (left > 0) break;
-      slab.offsets[dim] = box.offsets[dim];
-      slab.sizes[dim] = sizes[dim];
+  std::vector<const Box*> pointers;
+  pointers.reserve(boxes.size());
+  for (const Box& box : boxes) pointers.push_back(&box);
+  const BoxIndex index(std::move(pointers));
+
+  std::vector<size_t> owners;
+  std::vector<Box> parts;
+  std::vector<TensorView> views;
+  do {
+    owners.clear();
+    parts.clear();
+    views.clear();
+    index.ForEachOverlap(slab, [&](int box) { owners.push_back(box); });
+    std::byte* unused = slab_.data();
+    for (const size_t box : owners) {
+      parts.push_back(Intersect(slab, boxes[box]));
+      const absl::StatusOr<TensorView> view =
+          TensorView::Create(unused, dtype, parts.back().sizes);
+      if (!view.ok()) return Annotate(view.status(), "tensor ", Quote(name));
+      views.push_back(*view);
+      unused += view->num_bytes();
     }
-    if (dim < 0) return absl::OkStatus();
-  }
+    SHARDKIT_RETURN_IF_ERROR(
+        ReadToHost(name, parts, views, /*more_follow=*/true));
+    for (size_t i = 0; i < owners.size(); ++i) {
+      SHARDKIT_RETURN_IF_ERROR(consume(owners[i], parts[i], views[i]));
+    }
+  } while (NextSlab(bounds, sizes, slab));
+  return absl::OkStatus();
 }
 
 }  // namespace shardkit::internal

@@ -3,16 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "shardkit/base/rank.h"
-#include "shardkit/shard/checkpoint/io/file.h"
+#include "shardkit/shard/checkpoint/read/block_reader.h"
 #include "shardkit/shard/checkpoint/read/catalog.h"
 #include "shardkit/shard/spec/layout.h"
 #include "shardkit/tensor/box.h"
@@ -20,37 +18,62 @@
 
 namespace shardkit::internal {
 
-// Reads boxes of a checkpoint's tensors. It reads only the blocks that a box
-// touches, and verifies each. It keeps a few files open, for one thread.
+// Reads boxes of a checkpoint's tensors, for one thread. A call reads only the
+// blocks that its boxes touch, each of them once, and verifies them.
 //
-// The name must be in the catalog, a box inside the tensor, and a target
-// writable and of the right type. Errors name the file and the tensor.
+// The name must be in the catalog, the boxes of a call disjoint and inside the
+// tensor, and a target writable and of the right type. Errors name the file and
+// the tensor.
 class ShardReader {
  public:
-  explicit ShardReader(const Catalog& catalog) : catalog_(catalog) {}
+  explicit ShardReader(const Catalog& catalog)
+      : catalog_(catalog), blocks_(catalog) {}
 
-  absl::Status Read(const std::string& name, const Box& box,
-                    const TensorView& out);
+  // Fills each of `outs`, on any device, with the box at the same position.
+  absl::Status Read(const std::string& name, absl::Span<const Box> boxes,
+                    absl::Span<const TensorView> outs);
 
-  // Fills a rank's local tensors with the value, even those that are addends.
+  // Fills a rank's local tensors with the tensor's value, even if the layout is
+  // Partial.
   absl::Status ReadLocals(const std::string& name, const Layout& layout,
                           GlobalRank rank, absl::Span<const Tensor> locals);
 
-  // Passes on a box of any size as contiguous slabs of a few MiB, in row-major
-  // order. Each is valid during its call.
-  using Consume =
-      absl::FunctionRef<absl::Status(const Box&, const ConstTensorView&)>;
-  absl::Status Stream(const std::string& name, const Box& box, Consume consume);
+  // Passes on a box of any size as slabs: contiguous pieces of a few MiB, in
+  // row-major order. The data of each is valid during its call.
+  absl::Status ForEachSlab(
+      const std::string& name, const Box& box,
+      absl::FunctionRef<absl::Status(const Box& slab, const ConstTensorView&)>
+          consume);
+
+  // The same for several boxes, whose slabs take turns. `box` says whose it is.
+  using ConsumeSlab = absl::FunctionRef<absl::Status(
+      size_t box, const Box& slab, const ConstTensorView&)>;
+  absl::Status ForEachSlab(const std::string& name, absl::Span<const Box> boxes,
+                           ConsumeSlab consume);
+
+  // As Read into host memory, for a caller that goes through a tensor slab by
+  // slab. A block that one slab ends in is kept for the next.
+  absl::Status ReadSlab(const std::string& name, const Box& slab,
+                        const TensorView& out);
 
  private:
-  absl::Status ReadPart(const StoredShard& shard, const Box& part,
-                        const TensorView& out);
-  absl::Status ReadBlocks(const StoredShard& shard, int64_t begin, int64_t end,
-                          std::byte* out);
-  absl::StatusOr<const InputFile*> File(size_t number);
+  struct Cursor;
+
+  // `more_follow` is true if the next call may go on where this one ends.
+  absl::Status ReadToHost(const std::string& name, absl::Span<const Box> boxes,
+                          absl::Span<const TensorView> outs, bool more_follow);
+  absl::Status ReadShard(const StoredShard& shard, std::vector<Cursor>& cursors,
+                         bool more_follow);
+  absl::Status ReadWindow(const StoredShard& shard, int64_t begin,
+                          int64_t limit, absl::Span<Cursor* const> cursors);
+
+  // These round a position in a shard to the edge of a block.
+  int64_t RoundDown(int64_t at) const;
+  int64_t RoundUp(int64_t at, const StoredShard& shard) const;
 
   const Catalog& catalog_;
-  std::map<size_t, InputFile> open_;
+  BlockReader blocks_;
+  const StoredTensor* last_tensor_ = nullptr;
   std::vector<std::byte> window_;
   Tensor slab_;
 };

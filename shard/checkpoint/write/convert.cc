@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/write/convert.h"
+#include "shardkit/shard/checkpoint/convert.h"
 
 #include <sys/stat.h>
 
@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/strings/match.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
@@ -15,36 +17,17 @@
 #include "shardkit/shard/checkpoint/format/hugging_face/model_index.h"
 #include "shardkit/shard/checkpoint/format/safetensors/file_writer.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
-#include "shardkit/shard/checkpoint/read/shard_reader.h"
+#include "shardkit/shard/checkpoint/read/catalog.h"
 #include "shardkit/shard/checkpoint/write/destination.h"
+#include "shardkit/shard/checkpoint/write/file_copier.h"
 #include "shardkit/shard/checkpoint/write/save_plan.h"
+#include "shardkit/shard/spec/mesh_sharding_spec.h"
+#include "shardkit/shard/spec/tiling.h"
 
 namespace shardkit::internal {
 namespace {
 
-// Writes files whose shards come from the input.
-class Copier {
- public:
-  Copier(const Catalog& input, const ConvertOptions& options)
-      : reader_(input), options_(options) {}
-
-  absl::StatusOr<Manifest::File> Write(const std::string& path,
-                                       const FilePlan& plan) {
-    return WriteFile(
-        path, plan, [&](const std::string& name, const Box& box, Sink sink) {
-          return reader_.Stream(name, box,
-                                [&](const Box&, const ConstTensorView& slab) {
-                                  SHARDKIT_RETURN_IF_ERROR(sink(slab));
-                                  options_.progress(slab.num_bytes());
-                                  return absl::OkStatus();
-                                });
-        });
-  }
-
- private:
-  ShardReader reader_;
-  const ConvertOptions& options_;
-};
+constexpr int kMaxConvertRanks = 99'999;
 
 Replace ReplaceOf(const ConvertOptions& options) {
   return options.replace ? Replace::kAny : Replace::kNothing;
@@ -85,8 +68,6 @@ absl::Status Writing(const std::string& path,
   return Annotate(CatchExceptions(work), "writing ", Quote(path));
 }
 
-}  // namespace
-
 absl::Status ConvertToFile(const Catalog& input, const std::string& path,
                            const ConvertOptions& options) {
   return Writing(path, [&] {
@@ -101,22 +82,21 @@ absl::Status ConvertToFile(const Catalog& input, const std::string& path,
           "its directory holds a sharded checkpoint, which another safetensors "
           "file would spoil; write it elsewhere");
     }
-    return Copier(input, options)
-        .Write(path, Pack(input, std::numeric_limits<int64_t>::max()).front())
-        .status();
+    const FilePlan plan =
+        Pack(input, std::numeric_limits<int64_t>::max()).front();
+    return FileCopier(input, options.progress).Write(path, plan).status();
   });
 }
 
 absl::Status ConvertToModel(const Catalog& input, const std::string& path,
-                            int64_t max_file_bytes,
                             const ConvertOptions& options) {
   return Writing(path, [&]() -> absl::Status {
-    const std::vector<FilePlan> files = Pack(input, max_file_bytes);
+    const std::vector<FilePlan> files = Pack(input, options.max_file_bytes);
     const int count = static_cast<int>(files.size());
     SHARDKIT_ASSIGN_OR_RETURN(
         Destination destination,
         Destination::Begin(path, ReplaceOf(options), nullptr));
-    Copier copier(input, options);
+    FileCopier copier(input, options.progress);
     std::set<std::string> names;
     ModelIndex index;
     for (int i = 0; i < count; ++i) {
@@ -137,13 +117,38 @@ absl::Status ConvertToModel(const Catalog& input, const std::string& path,
   });
 }
 
+absl::StatusOr<Layout> ChooseLayout(const std::string& name,
+                                    const TensorType& type,
+                                    const ConvertOptions& options) {
+  if (!options.layout) {
+    if (type.shape.ndim() == 0) return Layout::Whole(type.shape, GlobalRank(0));
+    SHARDKIT_ASSIGN_OR_RETURN(const Mesh mesh, Mesh::Create({options.ranks}));
+    SHARDKIT_ASSIGN_OR_RETURN(const auto spec,
+                              MeshShardingSpec::Create(mesh, {Shard(0)}));
+    return spec.BuildLayout(type.shape);
+  }
+  SHARDKIT_ASSIGN_OR_RETURN(Layout layout, options.layout(name, type));
+  if (layout.shape() != type.shape) {
+    return Invalid("its shape is ", type.shape.ToString(),
+                   ", but its layout is for ", layout.shape().ToString());
+  }
+  for (const LocalTensor& local : layout.tiling().locals) {
+    const int rank = local.rank.value();
+    if (rank >= 0 && rank < options.ranks) continue;
+    return Invalid("its layout has rank ", rank, "; expected 0 to ",
+                   options.ranks - 1);
+  }
+  return layout;
+}
+
 absl::Status ConvertToRanks(const Catalog& input, const std::string& path,
-                            int ranks, LayoutRule rule,
                             const ConvertOptions& options) {
+  const int ranks = options.ranks;
   return Writing(path, [&]() -> absl::Status {
     std::vector<TensorToSave> tensors;
     for (const auto& [name, tensor] : input.tensors) {
-      absl::StatusOr<Layout> layout = rule(name, tensor.shape);
+      absl::StatusOr<Layout> layout =
+          ChooseLayout(name, {tensor.dtype, tensor.shape}, options);
       if (!layout.ok())
         return Annotate(layout.status(), "tensor ", Quote(name));
       tensors.push_back({name, tensor.dtype, *std::move(layout)});
@@ -157,15 +162,52 @@ absl::Status ConvertToRanks(const Catalog& input, const std::string& path,
     SHARDKIT_ASSIGN_OR_RETURN(
         Destination destination,
         Destination::Begin(path, ReplaceOf(options), &manifest));
-    Copier copier(input, options);
+    FileCopier copier(input, options.progress);
     for (int rank = 0; rank < ranks; ++rank) {
-      for (const auto& [name, file] : plan.FilesOf(rank)) {
-        SHARDKIT_ASSIGN_OR_RETURN(manifest.files[name],
-                                  copier.Write(destination.PathOf(name), file));
+      for (auto& [name, file] : plan.FilesOf(rank)) {
+        SHARDKIT_RETURN_IF_ERROR(copier.Queue(
+            destination.PathOf(name), std::move(file), manifest.files[name]));
       }
     }
+    SHARDKIT_RETURN_IF_ERROR(copier.Flush());
     return destination.Commit(manifest);
   });
 }
 
+absl::Status CheckConvertOptions(bool to_file, const ConvertOptions& options) {
+  if (options.ranks < 0 || options.ranks > kMaxConvertRanks) {
+    return Invalid("`ranks` is ", options.ranks, "; expected 1 to ",
+                   kMaxConvertRanks, ", or 0 for whole tensors");
+  }
+  if (options.max_file_bytes < 1) {
+    return Invalid("`max_file_bytes` is ", options.max_file_bytes,
+                   "; expected at least 1");
+  }
+  if (options.ranks == 0 && options.layout) {
+    return Invalid("a `layout` needs `ranks`");
+  }
+  if (options.ranks > 0 && to_file) {
+    return Invalid("`ranks` needs a directory to write to, not one file");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 }  // namespace shardkit::internal
+
+namespace shardkit {
+
+absl::Status ConvertCheckpoint(const Checkpoint& input, const std::string& path,
+                               const ConvertOptions& options) {
+  return internal::CatchExceptions([&]() -> absl::Status {
+    const bool to_file = absl::EndsWith(path, ".safetensors");
+    SHARDKIT_RETURN_IF_ERROR(internal::Writing(
+        path, [&] { return internal::CheckConvertOptions(to_file, options); }));
+    const internal::Catalog& catalog = internal::CatalogOf(input);
+    if (to_file) return internal::ConvertToFile(catalog, path, options);
+    return options.ranks > 0 ? internal::ConvertToRanks(catalog, path, options)
+                             : internal::ConvertToModel(catalog, path, options);
+  });
+}
+
+}  // namespace shardkit

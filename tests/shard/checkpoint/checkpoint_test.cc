@@ -12,10 +12,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "shardkit/shard/checkpoint/convert.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
-#include "shardkit/shard/checkpoint/read/discovery.h"
 #include "shardkit/shard/checkpoint/safetensors.h"
-#include "shardkit/shard/checkpoint/write/convert.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tests/shard/checkpoint/files.h"
 #include "shardkit/tests/support/specs.h"
@@ -59,12 +58,14 @@ class Reading : public InScratch {
   // Writes `tensors` as one file, and from it a checkpoint at the path.
   void Split(const TensorDict& tensors, const MeshShardingSpec& spec) const {
     ASSERT_OK(WriteSafetensors(Single(), tensors));
-    ASSERT_OK(internal::ConvertToRanks(
-        internal::OpenCatalog(Single()).value(), path_, spec.mesh().size(),
-        [&](const std::string&, const Shape& shape) {
-          return spec.BuildLayout(shape);
-        },
-        {true}));
+    ConvertOptions options;
+    options.replace = true;
+    options.ranks = spec.mesh().size();
+    options.layout = [&](const std::string&, const TensorType& type) {
+      return spec.BuildLayout(type.shape);
+    };
+    ASSERT_OK(
+        ConvertCheckpoint(Checkpoint::Open(Single()).value(), path_, options));
   }
   std::string Single() const { return scratch_ + "single.safetensors"; }
 
@@ -282,16 +283,15 @@ TEST_F(Reading, AnIndexDoesNotHideNewerWeights) {
 
 TEST_F(Reading, ConvertingDoesNotSpoilACheckpoint) {
   Split({{"w", Iota({4})}}, OnMesh({2}, {Shard(0)}));
-  const internal::Catalog input = internal::OpenCatalog(path_).value();
-  EXPECT_THAT(
-      internal::ConvertToFile(input, path_ + "model.safetensors", {true}),
-      Fails(absl::StatusCode::kAlreadyExists, "elsewhere"));
+  const Checkpoint input = Checkpoint::Open(path_).value();
+  EXPECT_THAT(ConvertCheckpoint(input, path_ + "model.safetensors", {true}),
+              Fails(absl::StatusCode::kAlreadyExists, "elsewhere"));
   EXPECT_OK(Open());
   Edit(kManifest, "\"version\": 1", "\"version\": 2");
   const std::set<std::string> before = NamesIn(path_);
-  EXPECT_THAT(internal::ConvertToModel(internal::OpenCatalog(Single()).value(),
-                                       path_, 1 << 20, {true}),
-              Fails(absl::StatusCode::kUnimplemented, "version 2"));
+  EXPECT_THAT(
+      ConvertCheckpoint(Checkpoint::Open(Single()).value(), path_, {true}),
+      Fails(absl::StatusCode::kUnimplemented, "version 2"));
   EXPECT_EQ(NamesIn(path_), before);
 }
 

@@ -1,20 +1,15 @@
-#include "shardkit/shard/checkpoint/read/compare.h"
+#include "shardkit/shard/checkpoint/compare.h"
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "shardkit/shard/checkpoint/read/catalog.h"
-#include "shardkit/shard/checkpoint/read/discovery.h"
 #include "shardkit/tools/cli/checkpoint/commands.h"
 #include "shardkit/tools/cli/checkpoint/terminal.h"
 
 namespace shardkit::cli {
 namespace {
-
-using internal::Catalog;
 
 constexpr char kUsage[] = R"(Usage: shardkit compare A B
 
@@ -23,11 +18,10 @@ Metadata is not compared. The exit status is 0 if they are the same, and 1 if
 they differ or one is not valid.
 )";
 
-absl::StatusOr<std::vector<std::string>> Compare(const Catalog& a,
-                                                 const Catalog& b) {
-  ProgressBar bar(a.total_bytes);
-  return internal::CompareCheckpoints(
-      a, b, [&](int64_t bytes) { bar.Advance(bytes); });
+absl::StatusOr<std::vector<TensorDifference>> Compare(const Checkpoint& a,
+                                                      const Checkpoint& b) {
+  ProgressBar bar(TotalBytes(a));
+  return CompareCheckpoints(a, b, {[&](int64_t bytes) { bar.Advance(bytes); }});
 }
 
 int Run(absl::Span<const std::string> args) {
@@ -35,22 +29,23 @@ int Run(absl::Span<const std::string> args) {
   if (!paths.ok()) return UsageError(kCompareCommand, paths.status().message());
   if (paths->size() != 2)
     return UsageError(kCompareCommand, "expected two paths");
-  const absl::StatusOr<Catalog> a = internal::OpenCatalog(paths->front());
+  const absl::StatusOr<Checkpoint> a = Checkpoint::Open(paths->front());
   if (!a.ok()) return Failure(kCompareCommand, a.status());
-  const absl::StatusOr<Catalog> b = internal::OpenCatalog(paths->back());
+  const absl::StatusOr<Checkpoint> b = Checkpoint::Open(paths->back());
   if (!b.ok()) return Failure(kCompareCommand, b.status());
-  const auto lines = Compare(*a, *b);
-  if (!lines.ok()) return Failure(kCompareCommand, lines.status());
-  if (lines->empty()) {
-    return Print(
-        kCompareCommand,
-        absl::StrCat("identical: ", FormatCount(a->tensors.size(), "tensor"),
-                     ", ", FormatBytes(a->total_bytes), "\n"));
+  const auto differences = Compare(*a, *b);
+  if (!differences.ok()) return Failure(kCompareCommand, differences.status());
+  if (differences->empty()) {
+    return Print(kCompareCommand,
+                 absl::StrCat("identical: ", FormatContents(*a), "\n"));
   }
-  return Print(kCompareCommand,
-               absl::StrCat(absl::StrJoin(*lines, "\n"), "\ndifferent: ",
-                            FormatCount(lines->size(), "tensor"), "\n"),
-               kExitFailure);
+  std::string text;
+  for (const TensorDifference& difference : *differences) {
+    absl::StrAppend(&text, difference.ToString(), "\n");
+  }
+  absl::StrAppend(
+      &text, "different: ", FormatCount(differences->size(), "tensor"), "\n");
+  return Print(kCompareCommand, text, kExitFailure);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/write/convert.h"
+#include "shardkit/shard/checkpoint/convert.h"
 
 #include <fnmatch.h>
 
@@ -16,8 +16,6 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
-#include "shardkit/shard/checkpoint/read/catalog.h"
-#include "shardkit/shard/checkpoint/read/discovery.h"
 #include "shardkit/shard/spec/mesh.h"
 #include "shardkit/shard/spec/mesh_sharding_spec.h"
 #include "shardkit/tools/cli/checkpoint/commands.h"
@@ -26,7 +24,6 @@
 namespace shardkit::cli {
 namespace {
 
-using internal::Catalog;
 using internal::Invalid;
 using internal::Quote;
 
@@ -63,7 +60,7 @@ struct Job {
   std::string out;
   bool to_file = false;
   bool force = false;
-  int64_t max_file_bytes = 5'000'000'000;
+  int64_t max_file_bytes = ConvertOptions().max_file_bytes;
   int ranks = 0;  // Not per-rank files if 0.
   int dim = 0;
   std::vector<Rule> rules;
@@ -150,50 +147,47 @@ MeshPlacement PlacementOf(const Job& job, const std::string& name,
   return Replicate();
 }
 
-absl::Status Split(const Job& job, const Catalog& input,
-                   const internal::ConvertOptions& options) {
+absl::Status Convert(const Job& job, const Checkpoint& input) {
   for (const Rule& rule : job.rules) {
     if (std::none_of(
-            input.tensors.begin(), input.tensors.end(),
+            input.tensors().begin(), input.tensors().end(),
             [&](const auto& tensor) { return rule.Matches(tensor.first); })) {
       return Invalid("no tensor matches the rule for ", Quote(rule.glob));
     }
   }
-  SHARDKIT_ASSIGN_OR_RETURN(const Mesh mesh, Mesh::Create({job.ranks}));
-  const auto layout = [&](const std::string& name,
-                          const Shape& shape) -> absl::StatusOr<Layout> {
-    SHARDKIT_ASSIGN_OR_RETURN(
-        const auto spec,
-        MeshShardingSpec::Create(mesh, {PlacementOf(job, name, shape)}));
-    return spec.BuildLayout(shape);
-  };
-  return internal::ConvertToRanks(input, job.out, job.ranks, layout, options);
-}
-
-absl::Status Convert(const Job& job, const Catalog& input) {
-  ProgressBar bar(input.total_bytes);
-  const internal::ConvertOptions options = {
-      job.force, [&](int64_t bytes) { bar.Advance(bytes); }};
-  if (job.to_file) return internal::ConvertToFile(input, job.out, options);
-  if (job.ranks > 0) return Split(job, input, options);
-  return internal::ConvertToModel(input, job.out, job.max_file_bytes, options);
+  ProgressBar bar(TotalBytes(input));
+  ConvertOptions options;
+  options.replace = job.force;
+  options.max_file_bytes = job.max_file_bytes;
+  options.progress = [&](int64_t bytes) { bar.Advance(bytes); };
+  if (job.ranks > 0) {
+    SHARDKIT_ASSIGN_OR_RETURN(const Mesh mesh, Mesh::Create({job.ranks}));
+    options.ranks = job.ranks;
+    options.layout = [&job, mesh](
+                         const std::string& name,
+                         const TensorType& type) -> absl::StatusOr<Layout> {
+      SHARDKIT_ASSIGN_OR_RETURN(
+          const auto spec,
+          MeshShardingSpec::Create(mesh, {PlacementOf(job, name, type.shape)}));
+      return spec.BuildLayout(type.shape);
+    };
+  }
+  return ConvertCheckpoint(input, job.out, options);
 }
 
 int Run(absl::Span<const std::string> args) {
   const absl::StatusOr<Job> job = ParseJob(args);
   if (!job.ok()) return UsageError(kConvertCommand, job.status().message());
-  const absl::StatusOr<Catalog> input = internal::OpenCatalog(job->in);
+  const absl::StatusOr<Checkpoint> input = Checkpoint::Open(job->in);
   absl::Status status = input.ok() ? Convert(*job, *input) : input.status();
   if (absl::IsAlreadyExists(status) && !job->force) {
     status = absl::AlreadyExistsError(
         absl::StrCat(status.message(), " (--force replaces a checkpoint)"));
   }
   if (!status.ok()) return Failure(kConvertCommand, status);
-  return Print(
-      kConvertCommand,
-      absl::StrCat("wrote ", FormatCount(input->tensors.size(), "tensor"), ", ",
-                   FormatBytes(input->total_bytes), ", to ",
-                   internal::Escape(job->out), "\n"));
+  return Print(kConvertCommand,
+               absl::StrCat("wrote ", FormatContents(*input), ", to ",
+                            internal::Escape(job->out), "\n"));
 }
 
 }  // namespace

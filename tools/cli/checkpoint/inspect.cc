@@ -36,7 +36,7 @@ absl::Status Verify(const Catalog& catalog) {
   internal::ShardReader reader(catalog);
   for (const auto& [name, tensor] : catalog.tensors) {
     for (const StoredShard& shard : tensor.shards) {
-      SHARDKIT_RETURN_IF_ERROR(reader.Stream(
+      SHARDKIT_RETURN_IF_ERROR(reader.ForEachSlab(
           name, shard.box, [&](const Box&, const ConstTensorView& slab) {
             bar.Advance(slab.num_bytes());
             return absl::OkStatus();

@@ -36,6 +36,21 @@ std::string FormatCount(int64_t count, absl::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
 
+int64_t TotalBytes(const Checkpoint& checkpoint) {
+  int64_t total = 0;
+  // Opening the checkpoint has checked that no size overflows.
+  for (const auto& [name, type] : checkpoint.tensors()) {
+    total += *ByteSize(type.dtype, type.shape);
+  }
+  return total;
+}
+
+std::string FormatContents(const Checkpoint& checkpoint) {
+  const auto count = static_cast<int64_t>(checkpoint.tensors().size());
+  return absl::StrCat(FormatCount(count, "tensor"), ", ",
+                      FormatBytes(TotalBytes(checkpoint)));
+}
+
 std::string FormatTable(const Table& rows, absl::string_view indent) {
   // One very long cell does not push all the other rows out.
   constexpr size_t kWidest = 80;

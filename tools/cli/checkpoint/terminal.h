@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "shardkit/shard/checkpoint/checkpoint.h"
 #include "shardkit/tools/cli/command.h"
 
 namespace shardkit::cli {
@@ -16,6 +17,12 @@ std::string FormatBytes(int64_t bytes);
 
 // "1 tensor", "2 tensors".
 std::string FormatCount(int64_t count, absl::string_view noun);
+
+// Of all its tensors.
+int64_t TotalBytes(const Checkpoint& checkpoint);
+
+// As in "2 tensors, 1.5 MiB".
+std::string FormatContents(const Checkpoint& checkpoint);
 
 // Rows of cells, in left-aligned columns.
 using Table = std::vector<std::vector<std::string>>;

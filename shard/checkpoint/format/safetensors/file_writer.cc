@@ -19,63 +19,7 @@
 namespace shardkit::internal {
 namespace {
 
-constexpr int64_t kBufferBytes = 1 << 20;
-
-// Writes in pieces that end at multiples of kBufferBytes in the file, gathering
-// small and strided data, and takes checksums while a piece is in the cache.
-class DataWriter {
- public:
-  DataWriter(AtomicFile& file, BlockChecksums* checksums)
-      : file_(file), checksums_(checksums), buffer_(new char[kBufferBytes]) {}
-
-  absl::Status Append(const ConstTensorView& view) {
-    if (view.device().is_cuda()) {
-      return ReadFromDevice(
-          view, [&](const std::byte* data, int64_t size) -> absl::Status {
-            SHARDKIT_ASSIGN_OR_RETURN(
-                const auto chunk,
-                ConstTensorView::Create(data, DType::kU8, {size}));
-            return Append(chunk);
-          });
-    }
-    const ByteView bytes(view);
-    const auto* run = reinterpret_cast<const char*>(bytes.contiguous());
-    for (int64_t done = 0; done < bytes.size();) {
-      const int64_t room = kBufferBytes - (file_.size() + used_) % kBufferBytes;
-      const int64_t count = std::min(bytes.size() - done, room);
-      if (run != nullptr && count >= kBufferBytes / 8) {
-        SHARDKIT_RETURN_IF_ERROR(Flush());
-        Sum(run + done, count);
-        SHARDKIT_RETURN_IF_ERROR(file_.Append(run + done, count));
-      } else {
-        char* const out = buffer_.get() + used_;
-        bytes.Pack(done, count, reinterpret_cast<std::byte*>(out));
-        Sum(out, count);
-        used_ += count;
-        if (count == room) SHARDKIT_RETURN_IF_ERROR(Flush());
-      }
-      done += count;
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status Flush() {
-    return file_.Append(buffer_.get(), std::exchange(used_, 0));
-  }
-
- private:
-  void Sum(const char* data, int64_t count) {
-    if (checksums_ != nullptr)
-      checksums_->Append(absl::string_view(data, count));
-  }
-
-  AtomicFile& file_;
-  BlockChecksums* checksums_;
-  std::unique_ptr<char[]> buffer_;
-  int64_t used_ = 0;
-};
-
-// Any checksums are zeros, which keep their place.
+// The checksums are not known yet, so zeros of the same length stand for them.
 absl::StatusOr<SafetensorsHeader> DraftHeader(const FilePlan& plan) {
   SafetensorsHeader header{{}, plan.metadata};
   header.tensors.reserve(plan.shards.size());
@@ -104,32 +48,95 @@ absl::StatusOr<SafetensorsHeader> DraftHeader(const FilePlan& plan) {
 
 }  // namespace
 
+absl::StatusOr<FileWriter> FileWriter::Create(const std::string& path,
+                                              const FilePlan& plan,
+                                              int64_t buffer_bytes) {
+  SHARDKIT_ASSIGN_OR_RETURN(SafetensorsHeader header, DraftHeader(plan));
+  SHARDKIT_ASSIGN_OR_RETURN(const std::string start, LayOutSafetensors(header));
+  SHARDKIT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
+  SHARDKIT_RETURN_IF_ERROR(
+      file.Append(start.data(), static_cast<int64_t>(start.size())));
+  int64_t power_of_two = kMaxBufferBytes;
+  while (power_of_two > buffer_bytes) power_of_two /= 2;
+  return FileWriter(std::move(file), std::move(header), plan.block_bytes,
+                    power_of_two);
+}
+
+FileWriter::FileWriter(AtomicFile file, SafetensorsHeader header,
+                       int64_t block_bytes, int64_t buffer_bytes)
+    : file_(std::move(file)),
+      header_(std::move(header)),
+      has_checksums_(block_bytes > 0),
+      checksums_(block_bytes),
+      buffer_bytes_(buffer_bytes),
+      buffer_(new char[buffer_bytes]) {}
+
+// Each write ends at a multiple of the buffer's size in the file, and its
+// checksums are taken while it is in the processor's cache.
+absl::Status FileWriter::Append(const ConstTensorView& view) {
+  if (view.device().is_cuda()) {
+    return ReadFromDevice(
+        view, [&](const std::byte* data, int64_t size) -> absl::Status {
+          SHARDKIT_ASSIGN_OR_RETURN(
+              const auto chunk,
+              ConstTensorView::Create(data, DType::kU8, {size}));
+          return Append(chunk);
+        });
+  }
+  const ByteView bytes(view);
+  const auto* run = reinterpret_cast<const char*>(bytes.contiguous());
+  for (int64_t done = 0; done < bytes.size();) {
+    const int64_t room = buffer_bytes_ - (file_.size() + used_) % buffer_bytes_;
+    const int64_t count = std::min(bytes.size() - done, room);
+    if (run != nullptr && count >= buffer_bytes_ / 8) {
+      SHARDKIT_RETURN_IF_ERROR(Flush());
+      Sum(run + done, count);
+      SHARDKIT_RETURN_IF_ERROR(file_.Append(run + done, count));
+    } else {
+      char* const out = buffer_.get() + used_;
+      bytes.Pack(done, count, reinterpret_cast<std::byte*>(out));
+      Sum(out, count);
+      used_ += count;
+      if (count == room) SHARDKIT_RETURN_IF_ERROR(Flush());
+    }
+    done += count;
+  }
+  return absl::OkStatus();
+}
+
+void FileWriter::Sum(const char* data, int64_t count) {
+  if (has_checksums_) checksums_.Append(absl::string_view(data, count));
+}
+
+absl::Status FileWriter::Flush() {
+  return file_.Append(buffer_.get(), std::exchange(used_, 0));
+}
+
+absl::StatusOr<Manifest::File> FileWriter::Commit() {
+  SHARDKIT_RETURN_IF_ERROR(Flush());
+  if (has_checksums_) header_.metadata[kChecksumsKey] = checksums_.digits();
+  SHARDKIT_ASSIGN_OR_RETURN(const std::string start,
+                            LayOutSafetensors(header_));
+  if (has_checksums_) {
+    SHARDKIT_RETURN_IF_ERROR(
+        file_.Overwrite(0, start.data(), static_cast<int64_t>(start.size())));
+  }
+  Manifest::File written = {file_.size(), Checksum(start)};
+  SHARDKIT_RETURN_IF_ERROR(file_.Commit());
+  return written;
+}
+
 absl::StatusOr<Manifest::File> WriteFile(const std::string& path,
                                          const FilePlan& plan,
                                          ShardSource source) {
-  SHARDKIT_ASSIGN_OR_RETURN(SafetensorsHeader header, DraftHeader(plan));
-  SHARDKIT_ASSIGN_OR_RETURN(std::string start, LayOutSafetensors(header));
-  const auto start_bytes = static_cast<int64_t>(start.size());
-  SHARDKIT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
-  SHARDKIT_RETURN_IF_ERROR(file.Append(start.data(), start_bytes));
-
-  const bool checked = plan.block_bytes > 0;
-  BlockChecksums checksums(plan.block_bytes);
-  DataWriter writer(file, checked ? &checksums : nullptr);
-  for (const SafetensorsEntry& entry : header.tensors) {
+  SHARDKIT_ASSIGN_OR_RETURN(FileWriter writer, FileWriter::Create(path, plan));
+  for (const SafetensorsEntry& entry : writer.entries()) {
     SHARDKIT_RETURN_IF_ERROR(source(
         entry.name, plan.shards.at(entry.name).box,
         [&](const ConstTensorView& view) { return writer.Append(view); }));
-    checksums.EndShard();
+    writer.EndShard();
   }
-  SHARDKIT_RETURN_IF_ERROR(writer.Flush());
-  if (checked) {
-    header.metadata[kChecksumsKey] = checksums.digits();
-    SHARDKIT_ASSIGN_OR_RETURN(start, LayOutSafetensors(header));
-    SHARDKIT_RETURN_IF_ERROR(file.Overwrite(0, start.data(), start_bytes));
-  }
-  SHARDKIT_RETURN_IF_ERROR(file.Commit());
-  return Manifest::File{file.size(), Checksum(start)};
+  return writer.Commit();
 }
 
 }  // namespace shardkit::internal

@@ -47,7 +47,16 @@ absl::StatusOr<int64_t> ParseSafetensorsLength(absl::string_view start,
 absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(absl::string_view json,
                                                          int64_t data_size);
 
-// Orders the tensors, widest dtype first so that all are aligned, and sets
+// The order of the tensors in a file that we write: the widest dtype first, so
+// that all are aligned, and then by name.
+struct StoredBefore {
+  bool operator()(const SafetensorsEntry& a, const SafetensorsEntry& b) const {
+    const int wider_by = BitWidth(a.dtype) - BitWidth(b.dtype);
+    return wider_by == 0 ? a.name < b.name : wider_by > 0;
+  }
+};
+
+// Puts the tensors in that order, and sets
 // their byte ranges. Then returns all that precedes the data: the length, and
 // the JSON padded to a multiple of 8 bytes. The names must be distinct.
 // Returns InvalidArgument for anything that the format cannot hold.

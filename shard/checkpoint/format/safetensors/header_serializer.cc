@@ -71,11 +71,7 @@ absl::Status AppendTensor(SafetensorsEntry& tensor, int64_t begin,
 }  // namespace
 
 absl::StatusOr<std::string> LayOutSafetensors(SafetensorsHeader& header) {
-  std::sort(header.tensors.begin(), header.tensors.end(),
-            [](const SafetensorsEntry& a, const SafetensorsEntry& b) {
-              const int wider_by = BitWidth(a.dtype) - BitWidth(b.dtype);
-              return wider_by == 0 ? a.name < b.name : wider_by > 0;
-            });
+  std::sort(header.tensors.begin(), header.tensors.end(), StoredBefore());
   std::string bytes(kSafetensorsLengthBytes, '\0');
   bytes += '{';
   if (!header.metadata.empty()) {

@@ -1,0 +1,50 @@
+#ifndef SHARDKIT_SHARD_CHECKPOINT_READ_BLOCK_READER_H_
+#define SHARDKIT_SHARD_CHECKPOINT_READ_BLOCK_READER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "shardkit/shard/checkpoint/io/file.h"
+#include "shardkit/shard/checkpoint/read/catalog.h"
+
+namespace shardkit::internal {
+
+// Reads ranges of bytes of a checkpoint's shards, and verifies any checksums.
+// It keeps a few files open, and is for one thread. Errors give only the cause.
+class BlockReader {
+ public:
+  explicit BlockReader(const Catalog& catalog) : catalog_(catalog) {}
+
+  // Reads the shard's bytes [begin, end). If the checkpoint has checksums, they
+  // must be whole blocks.
+  absl::Status Read(const StoredShard& shard, int64_t begin, int64_t end,
+                    std::byte* out);
+
+  // Keeps a copy of the block that starts at the shard's byte `begin`, so that
+  // the next Read of this shard need not fetch it again. Does nothing if too
+  // much is kept already.
+  void Keep(const StoredShard& shard, int64_t begin, const std::byte* block);
+  void ForgetAll();
+
+ private:
+  struct KeptBlock {
+    int64_t begin;
+    std::vector<std::byte> bytes;
+  };
+
+  absl::Status ReadAndVerify(const StoredShard& shard, int64_t begin,
+                             int64_t end, std::byte* out);
+  absl::StatusOr<const InputFile*> File(size_t number);
+
+  const Catalog& catalog_;
+  std::map<size_t, InputFile> open_;
+  std::map<const StoredShard*, KeptBlock> kept_;
+};
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_SHARD_CHECKPOINT_READ_BLOCK_READER_H_
