@@ -53,16 +53,15 @@ class DeviceMesh {
   // The mesh's ranks in row-major order, or those on this rank's line along one
   // dimension, so that a group rank is the coordinate. A mesh and its slices
   // give the same group for the same ranks. These, like Slice, return
-  // InvalidArgument on a rank outside the mesh.
+  // InvalidArgument on a rank outside the mesh. A forked child, which cannot
+  // use its parent's groups, gets FailedPrecondition.
   absl::StatusOr<ProcessGroup> Group() const;
   absl::StatusOr<ProcessGroup> Group(int dim) const;
   absl::StatusOr<ProcessGroup> Group(absl::string_view name) const;
 
   // As MeshShardingSpec::Create.
   absl::StatusOr<MeshShardingSpec> Spec(
-      std::vector<MeshPlacement> placements) const {
-    return MeshShardingSpec::Create(mesh_, std::move(placements));
-  }
+      std::vector<MeshPlacement> placements) const;
 
  private:
   class Groups;

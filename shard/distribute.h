@@ -74,15 +74,6 @@ absl::StatusOr<DTensor> ToDTensor(const ProcessGroup& group,
 absl::StatusOr<ShardedTensor> ToShardedTensor(const ProcessGroup& group,
                                               const DTensor& tensor);
 
-namespace internal {
-
-// Redistribute, for a caller whose own name should appear in errors.
-absl::StatusOr<DTensorDict> RedistributeAs(absl::string_view operation,
-                                           const ProcessGroup& group,
-                                           const DTensorDict& tensors,
-                                           const MeshRule& rule);
-
-}  // namespace internal
 }  // namespace shardkit
 
 #endif  // SHARDKIT_SHARD_DISTRIBUTE_H_

@@ -13,6 +13,9 @@
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit {
+namespace internal {
+class TensorFactory;
+}  // namespace internal
 
 // What ShardedTensor and DTensor have in common: a global tensor, of which this
 // rank holds a part. Functions that take one of these accept either.
@@ -42,6 +45,8 @@ class DistributedTensor {
         local_tensors_(std::move(local_tensors)) {}
 
  private:
+  friend class internal::TensorFactory;
+
   TensorProperties properties_;
   Layout layout_;
   GlobalRank rank_;
@@ -55,8 +60,8 @@ struct NamedTensor {
   const DistributedTensor* tensor;
 };
 
-// Returns InvalidArgument unless a tensor that was made on one rank is `used`
-// by the same. Another's pieces would pass for this one's.
+// Returns InvalidArgument if a tensor was `made` on one rank and is now `used`
+// on another, where its pieces would be taken for that rank's.
 inline absl::Status CheckSameRank(GlobalRank made, GlobalRank used) {
   if (made == used) return absl::OkStatus();
   return Invalid("it was made on rank ", made.value(),
@@ -71,18 +76,45 @@ class DistributedDictView {
  public:
   template <typename T>
   // NOLINTNEXTLINE(google-explicit-constructor)
-  DistributedDictView(const std::map<std::string, T>& tensors) {
-    entries_.reserve(tensors.size());
-    for (const auto& [name, tensor] : tensors) {
-      entries_.push_back({&name, &tensor});
-    }
-  }
+  DistributedDictView(const std::map<std::string, T>& tensors)
+      : borrowed_(&tensors), list_(&List<T>) {}
 
   // For Shardkit's own use. In the order of the names.
-  const std::vector<internal::NamedTensor>& entries() const { return entries_; }
+  std::vector<internal::NamedTensor> entries() const {
+    return list_(borrowed_);
+  }
+
+  // For Shardkit's own use. One tensor, whose name is empty.
+  static DistributedDictView Unnamed(const DistributedTensor& tensor) {
+    return DistributedDictView(&tensor, &ListUnnamed);
+  }
 
  private:
-  std::vector<internal::NamedTensor> entries_;
+  // Listing is left until the call has begun, where a rank that runs out of
+  // memory can tell the others.
+  using Lister = std::vector<internal::NamedTensor> (*)(const void*);
+
+  DistributedDictView(const void* borrowed, Lister list)
+      : borrowed_(borrowed), list_(list) {}
+
+  template <typename T>
+  static std::vector<internal::NamedTensor> List(const void* borrowed) {
+    const auto& tensors =
+        *static_cast<const std::map<std::string, T>*>(borrowed);
+    std::vector<internal::NamedTensor> entries;
+    entries.reserve(tensors.size());
+    for (const auto& [name, tensor] : tensors)
+      entries.push_back({&name, &tensor});
+    return entries;
+  }
+
+  static std::vector<internal::NamedTensor> ListUnnamed(const void* borrowed) {
+    static const std::string kNoName;
+    return {{&kNoName, static_cast<const DistributedTensor*>(borrowed)}};
+  }
+
+  const void* borrowed_;
+  Lister list_;
 };
 
 }  // namespace shardkit

@@ -14,9 +14,6 @@
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit {
-namespace internal {
-class DTensorBlueprint;
-}  // namespace internal
 
 // A tensor laid out over a mesh, of which each rank holds one local tensor. To
 // make one from a whole tensor or change its layout, see distribute.h; for
@@ -34,21 +31,19 @@ class DTensor : public DistributedTensor {
       const MeshShardingSpec& spec, const std::optional<Shape>& shape = {},
       bool requires_grad = false);
 
-  // No dimension in it is negative.
+  // As it was given, except that negative dimensions are made positive.
   const MeshShardingSpec& spec() const { return spec_; }
 
   // PyTorch's to_local(). Outside the mesh its shape is [0].
   const Tensor& local() const { return local_; }
 
  private:
-  friend class internal::DTensorBlueprint;
+  friend class internal::TensorFactory;
 
   DTensor(TensorProperties properties, Layout layout, GlobalRank rank,
-          std::vector<Tensor> locals, MeshShardingSpec spec, Tensor local)
-      : DistributedTensor(properties, std::move(layout), rank,
-                          std::move(locals)),
-        spec_(std::move(spec)),
-        local_(std::move(local)) {}
+          MeshShardingSpec spec)
+      : DistributedTensor(properties, std::move(layout), rank, {}),
+        spec_(std::move(spec)) {}
 
   MeshShardingSpec spec_;
   Tensor local_;

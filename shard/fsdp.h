@@ -66,6 +66,9 @@ absl::StatusOr<DTensorDict> CreateChunkDTensors(const DeviceMesh& mesh,
 // Replicates the last mesh dimension only, and returns the local tensor, so the
 // result is not always the full tensor. Collective over the ranks of `mesh`,
 // which must be the tensor's own. A rank outside it gets the shape [0].
+//
+// These call mesh.Group(), which makes that group on first use. If there is no
+// memory for it, only this rank hears so, and the others wait for it to retry.
 absl::StatusOr<Tensor> AllGatherDTensor(const DeviceMesh& mesh,
                                         const DTensor& tensor);
 absl::StatusOr<TensorDict> AllGatherDTensors(const DeviceMesh& mesh,

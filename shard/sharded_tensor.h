@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,9 +15,6 @@
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit {
-namespace internal {
-class ShardedBlueprint;
-}  // namespace internal
 
 // One of a rank's shards, and where it lies in the global tensor.
 struct LocalShard {
@@ -78,7 +76,7 @@ class ShardedTensor : public DistributedTensor {
   const std::vector<LocalShard>& local_shards() const { return local_shards_; }
 
  private:
-  friend class internal::ShardedBlueprint;
+  friend class internal::TensorFactory;
 
   struct Global {
     ShardedTensorMetadata metadata;
@@ -86,7 +84,10 @@ class ShardedTensor : public DistributedTensor {
   };
 
   ShardedTensor(std::shared_ptr<const Global> global, Layout layout,
-                GlobalRank rank, std::vector<Tensor> locals);
+                GlobalRank rank)
+      : DistributedTensor(global->metadata.properties, std::move(layout), rank,
+                          {}),
+        global_(std::move(global)) {}
 
   std::shared_ptr<const Global> global_;
   std::vector<LocalShard> local_shards_;

@@ -38,7 +38,8 @@ const Catalog& CatalogOf(const Checkpoint& checkpoint);
 //  - DataLoss for a gap, an overlap, a failed checksum, or a file that is
 //    missing, stale, truncated, malformed or changed since Open.
 //  - FailedPrecondition if tied weights turn out to differ, or if a target cuts
-//  a stored shard inside a byte.
+//    a stored shard inside a byte.
+//  - ResourceExhausted if memory runs out.
 //  - Unimplemented for a later version of the format.
 // Targets are untouched after InvalidArgument, and unspecified after the
 // others.

@@ -7,9 +7,17 @@
 // move.h describes.
 //
 // These are collective. New tensors go to the devices that their specs name.
-// Every rank must see the same checkpoint, though its path may differ. The
-// errors of checkpoint.h, on any rank, reach all ranks and leave the group
+// The errors of checkpoint.h, on any rank, reach all ranks and leave the group
 // working; the others are those of process_group.h.
+//
+// Every rank must see the same checkpoint, though its path may differ. Ranks
+// that are found to see different ones get InvalidArgument, before anything is
+// written. For SaveCheckpoint's files that check is complete, as their headers
+// hold checksums of all the data. For any other checkpoint the ranks compare
+// the headers, and 64 KiB of samples spread over the tensors to be loaded (over
+// 1,024 of their stored shards, if there are more). That tells one training
+// step from another, but cannot prove two copies equal: if they differ only
+// outside the samples, the ranks load a mixture.
 
 #include <optional>
 #include <string>

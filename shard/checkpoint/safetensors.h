@@ -30,6 +30,7 @@ struct SafetensorsFile {
 //    tensors claim, a repeated name, a shape that contradicts its byte range,
 //    or a header that is malformed, over 100,000,000 bytes or over 64 levels
 //    deep. The format has no checksum, so a changed element goes unnoticed.
+//  - ResourceExhausted if memory runs out.
 absl::StatusOr<SafetensorsFile> ReadSafetensors(const std::string& path);
 
 // Writes tensors of any strides, on any device. Tensors that share memory are

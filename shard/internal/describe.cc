@@ -31,7 +31,8 @@ void DescribeLayout(Signature& signature, absl::string_view what,
                                            holder.rank.value()));
     }
   }
-  // Empty shards move nothing, but the ranks' metadata must not diverge.
+  // The tiles leave out empty shards and devices. Neither changes what moves,
+  // but every rank must end with the same metadata.
   for (const LocalTensor& local : tiling.locals) {
     signature.Mix(local.rank.value());
     signature.Mix(local.shape.dims());

@@ -1,7 +1,8 @@
 #ifndef SHARDKIT_SHARD_INTERNAL_DESCRIBE_H_
 #define SHARDKIT_SHARD_INTERNAL_DESCRIBE_H_
 
-// States what ranks must agree on about layouts and moves.
+// Adds layouts and moves to a call's Signature, so that ranks whose arguments
+// differ get an error which says how. These allocate only when asked for text.
 
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
@@ -12,14 +13,14 @@
 
 namespace shardkit::internal {
 
-// `what` is as for Signature::Add.
+// `what` completes the phrase "ranks disagree on ...".
 void DescribeLayout(Signature& signature, absl::string_view what,
                     const Layout& layout);
 
 void DescribeProperties(Signature& signature,
                         const TensorProperties& properties);
 
-// `details(i)` may add to move i, before its layouts.
+// Calls `details(i)` before the layouts of move i, to add other facts about it.
 void DescribeMoves(Signature& signature, absl::Span<const Move> moves,
                    absl::FunctionRef<void(size_t)> details);
 

@@ -8,7 +8,8 @@
 namespace shardkit::internal {
 namespace {
 
-// Sends this rank's string to all, and fills the others, whose sizes are right.
+// Sends this rank's string to all the others, and receives theirs. Every string
+// must already have its final size.
 absl::Status AddAllGather(std::vector<std::string>& strings, int rank,
                           Exchange& exchange) {
   std::vector<TensorView> views(strings.size());
@@ -29,41 +30,41 @@ absl::Status AddAllGather(std::vector<std::string>& strings, int rank,
 
 }  // namespace
 
-void AppendInt(std::string& record, int64_t value) {
-  record.append(reinterpret_cast<const char*>(&value), sizeof(value));
+void AppendInt(std::string& bytes, int64_t value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
 }
 
-void AppendDims(std::string& record, absl::Span<const int64_t> dims) {
-  AppendInt(record, static_cast<int64_t>(dims.size()));
-  for (const int64_t size : dims) AppendInt(record, size);
+void AppendDims(std::string& bytes, absl::Span<const int64_t> dims) {
+  AppendInt(bytes, static_cast<int64_t>(dims.size()));
+  for (const int64_t size : dims) AppendInt(bytes, size);
 }
 
-void AppendText(std::string& record, absl::string_view text) {
-  AppendInt(record, static_cast<int64_t>(text.size()));
-  record.append(text.data(), text.size());
+void AppendText(std::string& bytes, absl::string_view text) {
+  AppendInt(bytes, static_cast<int64_t>(text.size()));
+  bytes.append(text.data(), text.size());
 }
 
-absl::string_view RecordReader::Take(size_t count) {
+absl::string_view MetadataReader::Take(size_t count) {
   const absl::string_view taken = rest_.substr(0, count);
   rest_.remove_prefix(taken.size());
   return taken;
 }
 
-int64_t RecordReader::Int() {
+int64_t MetadataReader::Int() {
   int64_t value = 0;
   Take(sizeof(value)).copy(reinterpret_cast<char*>(&value), sizeof(value));
   return value;
 }
 
-Dims RecordReader::Ints() {
+Dims MetadataReader::Ints() {
   Dims dims(Int());
   for (int64_t& size : dims) size = Int();
   return dims;
 }
 
-absl::string_view RecordReader::Text() { return Take(Int()); }
+absl::string_view MetadataReader::Text() { return Take(Int()); }
 
-absl::StatusOr<std::vector<std::string>> ShareRecords(
+absl::StatusOr<std::vector<std::string>> ShareMetadata(
     const ProcessGroup& group, absl::string_view operation,
     const absl::StatusOr<std::string>& own, Describe describe) {
   const int rank = group.rank().value();
@@ -75,8 +76,8 @@ absl::StatusOr<std::vector<std::string>> ShareRecords(
     AppendInt(strings[rank], static_cast<int64_t>(own->size()));
     return AddAllGather(strings, rank, exchange);
   };
-  const auto share_records = [&](Exchange& exchange) {
-    for (std::string& text : strings) text.resize(RecordReader(text).Int());
+  const auto share_bytes = [&](Exchange& exchange) {
+    for (std::string& text : strings) text.resize(MetadataReader(text).Int());
     strings[rank] = *own;
     return AddAllGather(strings, rank, exchange);
   };
@@ -86,7 +87,7 @@ absl::StatusOr<std::vector<std::string>> ShareRecords(
         describe(signature);
       }));
   SHARDKIT_RETURN_IF_ERROR(
-      group.communicator().Call(operation, share_records, [](Signature&) {}));
+      group.communicator().Call(operation, share_bytes, [](Signature&) {}));
   return strings;
 }
 

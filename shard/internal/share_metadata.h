@@ -1,7 +1,8 @@
 #ifndef SHARDKIT_SHARD_INTERNAL_SHARE_METADATA_H_
 #define SHARDKIT_SHARD_INTERNAL_SHARE_METADATA_H_
 
-// Small facts that the ranks of a group tell each other, such as shapes.
+// How the ranks of a group tell each other small facts, such as shapes: each
+// appends its fields to a string of bytes, and all ranks get all the strings.
 
 #include <cstdint>
 #include <string>
@@ -16,15 +17,15 @@
 
 namespace shardkit::internal {
 
-void AppendInt(std::string& record, int64_t value);
-void AppendDims(std::string& record, absl::Span<const int64_t> dims);
-void AppendText(std::string& record, absl::string_view text);
+void AppendInt(std::string& bytes, int64_t value);
+void AppendDims(std::string& bytes, absl::Span<const int64_t> dims);
+void AppendText(std::string& bytes, absl::string_view text);
 
-// Reads what a rank of this job appended, in the same order. Borrows the
-// record.
-class RecordReader {
+// Reads back the fields that a rank of this job appended, in the same order.
+// Borrows the bytes.
+class MetadataReader {
  public:
-  explicit RecordReader(absl::string_view record) : rest_(record) {}
+  explicit MetadataReader(absl::string_view bytes) : rest_(bytes) {}
 
   bool done() const { return rest_.empty(); }
 
@@ -38,9 +39,9 @@ class RecordReader {
   absl::string_view rest_;
 };
 
-// Collective. Returns every rank's record, by group rank. An error in `own`, or
-// a difference in what the ranks `describe`, reaches all of them.
-absl::StatusOr<std::vector<std::string>> ShareRecords(
+// Collective. Returns every rank's string, by group rank. If `own` is an error
+// on any rank, or the ranks `describe` different calls, all get an error.
+absl::StatusOr<std::vector<std::string>> ShareMetadata(
     const ProcessGroup& group, absl::string_view operation,
     const absl::StatusOr<std::string>& own, Describe describe);
 

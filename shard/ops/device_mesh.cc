@@ -1,10 +1,12 @@
 #include "shardkit/shard/device_mesh.h"
 
-#include <map>
+#include <algorithm>
 #include <mutex>
 
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
+#include "shardkit/base/process_id.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
 
@@ -13,33 +15,44 @@ namespace shardkit {
 // The subgroups of a mesh and its slices, made when they are first asked for.
 class DeviceMesh::Groups {
  public:
-  explicit Groups(const ProcessGroup& parent)
-      : parent_(parent), occasion_(parent.communicator().NextOccasion()) {}
+  explicit Groups(ProcessGroup parent) : parent_(std::move(parent)) {}
+
+  // Once all ranks have agreed on the mesh. It gives their subgroups a number
+  // that is equal on all ranks, and different for every other mesh.
+  void Start() { occasion_ = parent_.communicator().NextOccasion(); }
 
   GlobalRank rank() const { return parent_.global_rank(); }
 
+  // Allocates nothing for a group that exists.
   absl::StatusOr<ProcessGroup> Of(const Mesh& mesh) {
-    if (!mesh.CoordinateOf(rank())) {
+    // In a child, a lock that another thread held at the fork is held for ever.
+    if (process_ != internal::ProcessId()) {
+      return absl::FailedPreconditionError(
+          "a forked child cannot use the groups of its parent's mesh");
+    }
+    const absl::Span<const GlobalRank> ranks = mesh.ranks();
+    if (std::find(ranks.begin(), ranks.end(), rank()) == ranks.end()) {
       return internal::Invalid("rank ", rank().value(), " is not in the mesh ",
                                mesh.ToString());
     }
-    std::vector<int> members;
-    members.reserve(mesh.size());
-    for (const GlobalRank member : mesh.ranks())
-      members.push_back(member.value());
     const std::lock_guard lock(mutex_);
-    auto& group = groups_[members];
-    if (group == nullptr) {
-      group = parent_.communicator().Subgroup(std::move(members), occasion_);
+    for (const ProcessGroup& group : groups_) {
+      if (absl::MakeConstSpan(group.ranks()) == ranks) return group;
     }
-    return ProcessGroup(group);
+    std::vector<int> members;
+    members.reserve(ranks.size());
+    for (const GlobalRank member : ranks) members.push_back(member.value());
+    groups_.reserve(groups_.size() + 1);  // So that a new group is never lost.
+    return groups_.emplace_back(
+        parent_.communicator().Subgroup(std::move(members), occasion_));
   }
 
  private:
   const ProcessGroup parent_;
-  const uint64_t occasion_;
+  const pid_t process_ = internal::ProcessId();
+  uint64_t occasion_ = 0;
   std::mutex mutex_;
-  std::map<std::vector<int>, std::shared_ptr<internal::Communicator>> groups_;
+  std::vector<ProcessGroup> groups_;  // Few: one for each slice that is used.
 };
 
 absl::StatusOr<DeviceMesh> DeviceMesh::Create(const ProcessGroup& group,
@@ -47,6 +60,8 @@ absl::StatusOr<DeviceMesh> DeviceMesh::Create(const ProcessGroup& group,
                                               std::vector<std::string> names,
                                               std::vector<GlobalRank> ranks) {
   std::optional<Mesh> mesh;
+  std::shared_ptr<Groups> groups;
+  std::string names_text;
   const auto prepare = [&](internal::Exchange&) -> absl::Status {
     if (ranks.empty()) {
       SHARDKIT_ASSIGN_OR_RETURN(mesh, Mesh::Create(shape));
@@ -63,44 +78,63 @@ absl::StatusOr<DeviceMesh> DeviceMesh::Create(const ProcessGroup& group,
     }
     SHARDKIT_ASSIGN_OR_RETURN(mesh,
                               Mesh::Create(shape, std::move(names), ranks));
+    names_text = absl::StrJoin(mesh->names(), ", ");
+    groups = std::make_shared<Groups>(group);
     return absl::OkStatus();
   };
   const auto describe = [&](internal::Signature& signature) {
     signature.Add("the mesh's shape", shape);
-    signature.Add("the mesh's names", absl::StrJoin(mesh->names(), ", "));
-    signature.Add("the mesh's ranks",
-                  absl::StrJoin(ranks, ", ", absl::StreamFormatter()));
+    signature.Add("the mesh's names", names_text);
+    for (const GlobalRank rank : ranks) signature.Mix(rank.value());
+    if (!signature.wants_text()) return;
+    signature.Explain("the mesh's ranks",
+                      absl::StrJoin(ranks, ", ", absl::StreamFormatter()));
   };
   SHARDKIT_RETURN_IF_ERROR(
       group.communicator().Call("DeviceMesh::Create", prepare, describe));
-  return DeviceMesh(*std::move(mesh), std::make_shared<Groups>(group));
+  groups->Start();
+  return DeviceMesh(*std::move(mesh), std::move(groups));
 }
 
 GlobalRank DeviceMesh::global_rank() const { return groups_->rank(); }
 
 absl::StatusOr<DeviceMesh> DeviceMesh::Slice(
     absl::Span<const std::string> names) const {
-  SHARDKIT_ASSIGN_OR_RETURN(Mesh slice, mesh_.Slice(names, global_rank()));
+  SHARDKIT_ASSIGN_OR_RETURN(Mesh slice, internal::CatchExceptions([&] {
+                              return mesh_.Slice(names, global_rank());
+                            }));
   return DeviceMesh(std::move(slice), groups_);
 }
 
 absl::StatusOr<DeviceMesh> DeviceMesh::Flatten(std::string name) const {
-  SHARDKIT_ASSIGN_OR_RETURN(Mesh flat, mesh_.Flatten(std::move(name)));
+  SHARDKIT_ASSIGN_OR_RETURN(Mesh flat, internal::CatchExceptions([&] {
+                              return mesh_.Flatten(std::move(name));
+                            }));
   return DeviceMesh(std::move(flat), groups_);
 }
 
 absl::StatusOr<ProcessGroup> DeviceMesh::Group() const {
-  return groups_->Of(mesh_);
+  return internal::CatchExceptions([&] { return groups_->Of(mesh_); });
 }
 
 absl::StatusOr<ProcessGroup> DeviceMesh::Group(int dim) const {
-  SHARDKIT_ASSIGN_OR_RETURN(const Mesh line, mesh_.Line(dim, global_rank()));
-  return groups_->Of(line);
+  return internal::CatchExceptions([&]() -> absl::StatusOr<ProcessGroup> {
+    SHARDKIT_ASSIGN_OR_RETURN(const Mesh line, mesh_.Line(dim, global_rank()));
+    return groups_->Of(line);
+  });
 }
 
 absl::StatusOr<ProcessGroup> DeviceMesh::Group(absl::string_view name) const {
-  SHARDKIT_ASSIGN_OR_RETURN(const int dim, mesh_.DimOf(name));
+  SHARDKIT_ASSIGN_OR_RETURN(const int dim, internal::CatchExceptions([&] {
+                              return mesh_.DimOf(name);
+                            }));
   return Group(dim);
+}
+
+absl::StatusOr<MeshShardingSpec> DeviceMesh::Spec(
+    std::vector<MeshPlacement> placements) const {
+  return internal::CatchExceptions(
+      [&] { return MeshShardingSpec::Create(mesh_, std::move(placements)); });
 }
 
 }  // namespace shardkit

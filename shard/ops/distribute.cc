@@ -9,140 +9,31 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/internal/dtensor_blueprint.h"
 #include "shardkit/shard/internal/move_tensors.h"
-#include "shardkit/shard/internal/sharded_blueprint.h"
+#include "shardkit/shard/internal/redistribute.h"
 #include "shardkit/shard/internal/share_metadata.h"
+#include "shardkit/shard/internal/tensor_factory.h"
 #include "shardkit/shard/internal/whole_source.h"
-#include "shardkit/shard/plan/planner.h"
 #include "shardkit/shard/spec/tiling.h"
 
 namespace shardkit {
 namespace {
 
-using internal::DTensorBlueprint;
-using internal::Source;
-using Sources = absl::StatusOr<std::vector<Source>>;
-
 absl::StatusOr<DTensorDict> MoveToMeshes(const ProcessGroup& group,
                                          absl::string_view operation,
-                                         const Sources& sources,
+                                         internal::ListMoves add_sources,
                                          const MeshRule& rule,
                                          const ShardOptions& options = {}) {
   return internal::MoveToNew<DTensor>(
-      group, operation, sources,
-      [&](const Source& source) -> absl::StatusOr<DTensorBlueprint> {
-        const Shape& shape = source.layout.shape();
-        SHARDKIT_ASSIGN_OR_RETURN(
-            const auto spec,
-            rule(source.name, {source.properties.dtype, shape}));
-        return DTensorBlueprint::Create(spec, shape, source.properties,
-                                        group.global_rank());
+      group, operation, add_sources,
+      [&](const Move& move, const TensorProperties& properties) {
+        return internal::TargetOnMesh(rule, move, properties,
+                                      group.global_rank());
       },
-      internal::SourceFacts{options.source});
+      [&](internal::Signature& signature) {
+        internal::DescribeSourceRank(signature, options);
+      });
 }
-
-// The mesh dimensions on which both specs have the same Partial.
-std::vector<int> KeptPartials(const MeshShardingSpec& from,
-                              const MeshShardingSpec& to) {
-  std::vector<int> dims;
-  if (from.mesh().shape() != to.mesh().shape() ||
-      from.mesh().ranks() != to.mesh().ranks()) {
-    return dims;
-  }
-  for (int i = 0; i < from.mesh().ndim(); ++i) {
-    const MeshPlacement& placement = from.placements()[i];
-    if (std::holds_alternative<Partial>(placement) &&
-        placement == to.placements()[i]) {
-      dims.push_back(i);
-    }
-  }
-  return dims;
-}
-
-Dims Prepend(int64_t size, const Shape& shape) {
-  Dims dims = {size};
-  dims.insert(dims.end(), shape.dims().begin(), shape.dims().end());
-  return dims;
-}
-
-// Addends that stay apart are just different tensors. This is the layout of a
-// stack of them, along a new dimension 0 that the `kept` mesh dimensions split.
-absl::StatusOr<Layout> StackedLayout(const MeshShardingSpec& spec,
-                                     const Shape& shape,
-                                     const std::vector<int>& kept) {
-  std::vector<MeshPlacement> placements = spec.placements();
-  for (MeshPlacement& placement : placements) {
-    if (auto* shard = std::get_if<Shard>(&placement)) ++shard->dim;
-    if (auto* strided = std::get_if<StridedShard>(&placement)) ++strided->dim;
-  }
-  int64_t height = 1;
-  for (const int dim : kept) {
-    placements[dim] = Shard(0);
-    height *= spec.mesh().shape()[dim];
-  }
-  SHARDKIT_ASSIGN_OR_RETURN(const Shape stack,
-                            Shape::Create(Prepend(height, shape)));
-  SHARDKIT_ASSIGN_OR_RETURN(
-      const auto stacked,
-      MeshShardingSpec::Create(spec.mesh(), std::move(placements)));
-  return stacked.BuildLayout(stack);
-}
-
-// One DTensor's way to a new spec.
-class Redistribution {
- public:
-  static absl::StatusOr<Redistribution> Create(const std::string& name,
-                                               const DTensor& tensor,
-                                               const MeshRule& rule) {
-    const Shape& shape = tensor.shape();
-    SHARDKIT_ASSIGN_OR_RETURN(const MeshShardingSpec spec,
-                              rule(name, {tensor.dtype(), shape}));
-    SHARDKIT_ASSIGN_OR_RETURN(
-        auto blueprint, DTensorBlueprint::Create(
-                            spec, shape, tensor.properties(), tensor.rank()));
-    Redistribution move(Source::Of(tensor, name), std::move(blueprint));
-    const std::vector<int> kept = KeptPartials(tensor.spec(), spec);
-    if (kept.empty()) return move;
-    move.stacked_ = true;
-    for (const int dim : kept) {
-      const ReduceOp op = std::get<Partial>(spec.placements()[dim]).op;
-      move.target_.unseen.push_back(static_cast<int64_t>(op));
-    }
-    SHARDKIT_ASSIGN_OR_RETURN(move.source_.layout,
-                              StackedLayout(tensor.spec(), shape, kept));
-    SHARDKIT_ASSIGN_OR_RETURN(
-        move.target_.layout,
-        StackedLayout(move.blueprint_.spec(), shape, kept));
-    for (ConstTensorView& local : move.source_.locals) {
-      SHARDKIT_ASSIGN_OR_RETURN(local,
-                                local.Reshape(Prepend(1, local.shape())));
-    }
-    return move;
-  }
-
-  const Source& source() const { return source_; }
-  const internal::Target& target() const { return target_; }
-
-  DTensor Build(std::vector<Tensor> locals) const {
-    for (Tensor& local : locals) {
-      // Dropping a dimension of size 1 cannot fail.
-      if (stacked_) local = *local.Reshape(local.shape().dims().subspan(1));
-    }
-    return blueprint_.Build(std::move(locals));
-  }
-
- private:
-  Redistribution(Source source, DTensorBlueprint blueprint)
-      : source_(std::move(source)),
-        blueprint_(std::move(blueprint)),
-        target_(blueprint_.target()) {}
-
-  Source source_;
-  DTensorBlueprint blueprint_;
-  internal::Target target_;
-  bool stacked_ = false;
-};
 
 absl::StatusOr<MeshShardingSpec> EquivalentSpec(const ShardedTensor& tensor,
                                                 GlobalRank rank) {
@@ -188,21 +79,17 @@ absl::StatusOr<MeshShardingSpec> EquivalentSpec(const ShardedTensor& tensor,
   return MeshShardingSpec::Create(mesh->On(device), std::move(placements));
 }
 
-// Collective. The device of each rank's local tensor, which only it knows.
-absl::StatusOr<std::map<GlobalRank, Device>> ShareDevices(
-    const ProcessGroup& group, const DTensor& tensor) {
-  std::map<GlobalRank, Device> devices;
-  if (tensor.spec().mesh().device().is_cpu()) return devices;
-  SHARDKIT_ASSIGN_OR_RETURN(
-      const std::vector<std::string> names,
-      internal::ShareRecords(group, "ToShardedTensor",
-                             tensor.local().device().ToString(),
-                             [](internal::Signature&) {}));
-  const std::vector<GlobalRank>& ranks = group.ranks();
-  for (size_t i = 0; i < ranks.size(); ++i) {
-    SHARDKIT_ASSIGN_OR_RETURN(devices[ranks[i]], Device::Parse(names[i]));
-  }
-  return devices;
+// Collective. The name of the device of each rank's local tensor, which only
+// that rank knows, by group rank. Empty for a mesh on the cpu.
+absl::StatusOr<std::vector<std::string>> ShareDevices(const ProcessGroup& group,
+                                                      const DTensor& tensor) {
+  if (tensor.spec().mesh().device().is_cpu()) return std::vector<std::string>();
+  const auto own = [&]() -> absl::StatusOr<std::string> {
+    return tensor.local().device().ToString();
+  };
+  return internal::ShareMetadata(group, "ToShardedTensor",
+                                 internal::CatchExceptions(own),
+                                 [](internal::Signature&) {});
 }
 
 // A rank that is not in `devices` is on the cpu.
@@ -236,7 +123,7 @@ absl::StatusOr<DTensor> DistributeTensor(const ProcessGroup& group,
                                          const MeshShardingSpec& spec,
                                          const ShardOptions& options) {
   return internal::Only(MoveToMeshes(
-      group, "DistributeTensor", internal::WholeSource(group, tensor, options),
+      group, "DistributeTensor", internal::SourcesFrom(group, tensor, options),
       [&](const std::string&, const TensorType&) { return spec; }, options));
 }
 
@@ -244,66 +131,48 @@ absl::StatusOr<DTensorDict> DistributeTensors(const ProcessGroup& group,
                                               const TensorDict& tensors,
                                               const MeshRule& rule,
                                               const ShardOptions& options) {
-  const Sources sources =
-      internal::WholeSources(group, "DistributeTensors", tensors, options);
-  SHARDKIT_RETURN_IF_ERROR(sources.status());
-  return MoveToMeshes(group, "DistributeTensors", sources, rule);
+  SHARDKIT_ASSIGN_OR_RETURN(
+      const std::string types,
+      internal::ShareSourceTypes(group, "DistributeTensors", tensors, options));
+  const auto add_sources = [&](internal::MoveList& list) {
+    return internal::AddMovesFromWhole(list, group, tensors, types, options);
+  };
+  return MoveToMeshes(group, "DistributeTensors", add_sources, rule, options);
 }
 
 absl::StatusOr<DTensor> Redistribute(const ProcessGroup& group,
                                      const DTensor& tensor,
                                      const MeshShardingSpec& spec) {
-  return internal::Only(Redistribute(
-      group, DTensorDict{{"", tensor}},
+  return internal::Only(internal::RedistributeDTensors(
+      group, "Redistribute", DistributedDictView::Unnamed(tensor),
       [&](const std::string&, const TensorType&) { return spec; }));
 }
 
 absl::StatusOr<DTensorDict> Redistribute(const ProcessGroup& group,
                                          const DTensorDict& tensors,
                                          const MeshRule& rule) {
-  return internal::RedistributeAs("Redistribute", group, tensors, rule);
-}
-
-absl::StatusOr<DTensorDict> internal::RedistributeAs(
-    absl::string_view operation, const ProcessGroup& group,
-    const DTensorDict& tensors, const MeshRule& rule) {
-  std::vector<Redistribution> moves;
-  const Sources sources = internal::CatchExceptions([&]() -> Sources {
-    std::vector<Source> list;
-    for (const auto& [name, tensor] : tensors) {
-      auto move = Redistribution::Create(name, tensor, rule);
-      SHARDKIT_RETURN_IF_ERROR(internal::AboutTensor(name, move.status()));
-      list.push_back(move->source());
-      moves.push_back(*std::move(move));
-    }
-    return list;
-  });
-  size_t next = 0;
-  return internal::MoveToNew<DTensor>(
-      group, operation, sources,
-      [&](const Source&) -> absl::StatusOr<Redistribution> {
-        return std::move(moves[next++]);
-      });
+  return internal::RedistributeDTensors(group, "Redistribute", tensors, rule);
 }
 
 absl::StatusOr<DTensor> Redistribute(const ProcessGroup& group,
                                      const ShardedTensor& tensor,
                                      const MeshShardingSpec& spec) {
   return internal::Only(MoveToMeshes(
-      group, "Redistribute", Source::Of(tensor).Alone(),
+      group, "Redistribute", internal::SourcesFrom(group, tensor),
       [&](const std::string&, const TensorType&) { return spec; }));
 }
 
 absl::StatusOr<DTensorDict> Redistribute(const ProcessGroup& group,
                                          const ShardedTensorDict& tensors,
                                          const MeshRule& rule) {
-  return MoveToMeshes(group, "Redistribute", Source::Of(tensors), rule);
+  return MoveToMeshes(group, "Redistribute",
+                      internal::SourcesFrom(group, tensors), rule);
 }
 
 absl::StatusOr<DTensor> ToDTensor(const ProcessGroup& group,
                                   const ShardedTensor& tensor) {
   return internal::Only(
-      MoveToMeshes(group, "ToDTensor", Source::Of(tensor).Alone(),
+      MoveToMeshes(group, "ToDTensor", internal::SourcesFrom(group, tensor),
                    [&](const std::string&, const TensorType&) {
                      return EquivalentSpec(tensor, group.global_rank());
                    }));
@@ -311,15 +180,23 @@ absl::StatusOr<DTensor> ToDTensor(const ProcessGroup& group,
 
 absl::StatusOr<ShardedTensor> ToShardedTensor(const ProcessGroup& group,
                                               const DTensor& tensor) {
-  SHARDKIT_ASSIGN_OR_RETURN(auto devices, ShareDevices(group, tensor));
+  SHARDKIT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                            ShareDevices(group, tensor));
+  const auto make =
+      [&](const Move&,
+          const TensorProperties&) -> absl::StatusOr<ShardedTensor> {
+    std::map<GlobalRank, Device> devices;
+    for (size_t i = 0; i < names.size(); ++i) {
+      SHARDKIT_ASSIGN_OR_RETURN(devices[group.ranks()[i]],
+                                Device::Parse(names[i]));
+    }
+    SHARDKIT_ASSIGN_OR_RETURN(auto metadata,
+                              EquivalentMetadata(tensor, devices));
+    return internal::TensorFactory::WithoutLocals(std::move(metadata),
+                                                  group.global_rank());
+  };
   return internal::Only(internal::MoveToNew<ShardedTensor>(
-      group, "ToShardedTensor", Source::Of(tensor).Alone(),
-      [&](const Source&) -> absl::StatusOr<internal::ShardedBlueprint> {
-        SHARDKIT_ASSIGN_OR_RETURN(auto metadata,
-                                  EquivalentMetadata(tensor, devices));
-        return internal::ShardedBlueprint::FromMetadata(std::move(metadata),
-                                                        group.global_rank());
-      }));
+      group, "ToShardedTensor", internal::SourcesFrom(group, tensor), make));
 }
 
 }  // namespace shardkit

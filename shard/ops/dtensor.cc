@@ -1,5 +1,7 @@
 #include "shardkit/shard/dtensor.h"
 
+#include <string>
+#include <utility>
 #include <variant>
 
 #include "shardkit/base/annotate.h"
@@ -7,7 +9,7 @@
 #include "shardkit/collectives/call/communicator.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/describe.h"
-#include "shardkit/shard/internal/dtensor_blueprint.h"
+#include "shardkit/shard/internal/tensor_factory.h"
 
 namespace shardkit {
 namespace {
@@ -47,18 +49,19 @@ absl::StatusOr<DTensor> DTensor::FromLocal(const ProcessGroup& group,
                                            const std::optional<Shape>& shape,
                                            bool requires_grad) {
   const GlobalRank rank = group.global_rank();
-  const bool inside = spec.mesh().CoordinateOf(rank).has_value();
   const TensorProperties properties{local.dtype(), requires_grad};
-  std::optional<internal::DTensorBlueprint> blueprint;
+  std::optional<DTensor> result;
+  std::string spec_text;
   const auto prepare = [&](internal::Exchange&) -> absl::Status {
+    const bool inside = spec.mesh().CoordinateOf(rank).has_value();
     if (!inside && (!shape || local.num_elements() > 0)) {
       return Invalid("this rank is outside the mesh ", spec.mesh().ToString(),
                      ", so it must pass the global shape and an empty tensor");
     }
     SHARDKIT_ASSIGN_OR_RETURN(const Shape global,
                               shape ? *shape : EvenShape(local.shape(), spec));
-    SHARDKIT_ASSIGN_OR_RETURN(blueprint, internal::DTensorBlueprint::Create(
-                                             spec, global, properties, rank));
+    SHARDKIT_ASSIGN_OR_RETURN(result, internal::TensorFactory::WithoutLocals(
+                                          spec, global, properties, rank));
     SHARDKIT_ASSIGN_OR_RETURN(const Shape expected,
                               spec.LocalShape(global, rank));
     if (inside && local.shape() != expected) {
@@ -74,18 +77,20 @@ absl::StatusOr<DTensor> DTensor::FromLocal(const ProcessGroup& group,
                      ", but the mesh is on ", home.ToString(),
                      "; see Mesh::On");
     }
-    return internal::CheckRanks(blueprint->layout(), group.communicator());
+    if (inside) internal::TensorFactory::SetLocals(*result, {local});
+    spec_text = result->spec().ToString();
+    return internal::CheckRanks(result->layout(), group.communicator());
   };
   const auto describe = [&](internal::Signature& signature) {
     signature.Add("the global shape (which uneven pieces must state)",
-                  blueprint->layout().shape().dims());
+                  result->layout().shape().dims());
     internal::DescribeProperties(signature, properties);
-    signature.Add("the spec", blueprint->spec().ToString());
-    internal::DescribeLayout(signature, "the layout", blueprint->layout());
+    signature.Add("the spec", spec_text);
+    internal::DescribeLayout(signature, "the layout", result->layout());
   };
   SHARDKIT_RETURN_IF_ERROR(
       group.communicator().Call("FromLocal", prepare, describe));
-  return blueprint->Build(inside ? std::vector{local} : std::vector<Tensor>());
+  return *std::move(result);
 }
 
 }  // namespace shardkit

@@ -1,5 +1,7 @@
 #include "shardkit/shard/fsdp.h"
 
+#include <algorithm>
+#include <functional>
 #include <map>
 #include <utility>
 #include <vector>
@@ -7,17 +9,19 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/distribute.h"
-#include "shardkit/shard/internal/dtensor_blueprint.h"
 #include "shardkit/shard/internal/move_tensors.h"
-#include "shardkit/shard/internal/sharded_blueprint.h"
+#include "shardkit/shard/internal/redistribute.h"
+#include "shardkit/shard/internal/tensor_factory.h"
 #include "shardkit/shard/plan/planner.h"
 #include "shardkit/tensor/copy.h"
 
 namespace shardkit {
 namespace {
 
+using internal::CatchExceptions;
 using internal::ChunkInterval;
 using internal::Interval;
 using internal::Invalid;
@@ -74,10 +78,11 @@ absl::StatusOr<ShardedTensor> CutShardedTensor(const ProcessGroup& group,
     SHARDKIT_RETURN_IF_ERROR(AppendCopy(tensor, metadata.shards[own].box(),
                                         internal::HomeOf(tensor), locals));
   }
-  SHARDKIT_ASSIGN_OR_RETURN(const auto blueprint,
-                            internal::ShardedBlueprint::FromMetadata(
+  SHARDKIT_ASSIGN_OR_RETURN(ShardedTensor result,
+                            internal::TensorFactory::WithoutLocals(
                                 std::move(metadata), group.global_rank()));
-  return blueprint.Build(std::move(locals));
+  internal::TensorFactory::SetLocals(result, std::move(locals));
+  return result;
 }
 
 absl::StatusOr<DTensor> CutDTensor(const DeviceMesh& mesh,
@@ -86,9 +91,9 @@ absl::StatusOr<DTensor> CutDTensor(const DeviceMesh& mesh,
   if (tensor.ndim() > 0) placements.back() = Shard(0);
   SHARDKIT_ASSIGN_OR_RETURN(const auto spec, mesh.Spec(std::move(placements)));
   SHARDKIT_ASSIGN_OR_RETURN(
-      const auto blueprint,
-      internal::DTensorBlueprint::Create(spec, tensor.shape(), {tensor.dtype()},
-                                         mesh.global_rank()));
+      DTensor result,
+      internal::TensorFactory::WithoutLocals(
+          spec, tensor.shape(), {tensor.dtype()}, mesh.global_rank()));
   std::vector<Tensor> locals;
   if (const std::optional<Dims> coordinate = mesh.coordinate()) {
     Box box = Box::Whole(tensor.shape());
@@ -101,19 +106,24 @@ absl::StatusOr<DTensor> CutDTensor(const DeviceMesh& mesh,
     SHARDKIT_RETURN_IF_ERROR(
         AppendCopy(tensor, box, mesh.geometry().device(), locals));
   }
-  return blueprint.Build(std::move(locals));
+  internal::TensorFactory::SetLocals(result, std::move(locals));
+  return result;
 }
 
 template <typename Result, typename Cut>
 absl::StatusOr<std::map<std::string, Result>> CutEach(const TensorDict& tensors,
                                                       Cut cut) {
-  std::map<std::string, Result> results;
-  for (const auto& [name, tensor] : tensors) {
-    absl::StatusOr<Result> result = cut(tensor);
-    SHARDKIT_RETURN_IF_ERROR(internal::AboutTensor(name, result.status()));
-    results.emplace(name, *std::move(result));
-  }
-  return results;
+  return CatchExceptions(
+      [&]() -> absl::StatusOr<std::map<std::string, Result>> {
+        std::map<std::string, Result> results;
+        for (const auto& [name, tensor] : tensors) {
+          absl::StatusOr<Result> result = cut(tensor);
+          SHARDKIT_RETURN_IF_ERROR(
+              internal::AboutTensor(name, result.status()));
+          results.emplace(name, *std::move(result));
+        }
+        return results;
+      });
 }
 
 absl::StatusOr<MeshShardingSpec> LastReplicated(const DeviceMesh& mesh,
@@ -127,37 +137,72 @@ absl::StatusOr<MeshShardingSpec> LastReplicated(const DeviceMesh& mesh,
   return mesh.Spec(std::move(placements));
 }
 
+// `named` finds each of `tensors` by its name.
+absl::StatusOr<TensorDict> ReplicateLast(
+    const DeviceMesh& mesh, const DistributedDictView& tensors,
+    absl::FunctionRef<const DTensor&(const std::string&)> named) {
+  TensorDict results;
+  const absl::Span<const GlobalRank> ranks = mesh.geometry().ranks();
+  if (std::find(ranks.begin(), ranks.end(), mesh.global_rank()) ==
+      ranks.end()) {
+    SHARDKIT_RETURN_IF_ERROR(CatchExceptions([&] {
+      for (const auto& [name, tensor] : tensors.entries()) {
+        SHARDKIT_RETURN_IF_ERROR(internal::AboutTensor(
+            *name, LastReplicated(mesh, named(*name)).status()));
+        results.emplace(*name, named(*name).local());
+      }
+      return absl::OkStatus();
+    }));
+    return results;
+  }
+  SHARDKIT_ASSIGN_OR_RETURN(const ProcessGroup group, mesh.Group());
+  const auto rule = [&](const std::string& name, const TensorType&) {
+    return LastReplicated(mesh, named(name));
+  };
+  SHARDKIT_RETURN_IF_ERROR(
+      internal::RedistributeDTensors(group, "AllGatherDTensor", tensors,
+                                     std::cref(rule), &results)
+          .status());
+  return results;
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> GetRemoteDeviceStr(GlobalRank rank,
                                                absl::string_view device_type,
                                                int devices_per_node) {
-  if (rank.value() < 0)
-    return Invalid("the rank ", rank.value(), " is negative");
-  std::string text = absl::StrCat("rank:", rank.value(), "/", device_type);
-  if (absl::EqualsIgnoreCase(device_type, "cpu")) return text;
-  if (absl::EqualsIgnoreCase(device_type, "hpu")) {
-    return absl::UnimplementedError("only its runtime knows an hpu's index");
-  }
-  if (devices_per_node < 1) {
-    return Invalid("there are ", devices_per_node,
-                   " devices per node; expected at least 1");
-  }
-  return absl::StrCat(text, ":", rank.value() % devices_per_node);
+  return CatchExceptions([&]() -> absl::StatusOr<std::string> {
+    if (rank.value() < 0)
+      return Invalid("the rank ", rank.value(), " is negative");
+    std::string text = absl::StrCat("rank:", rank.value(), "/", device_type);
+    if (absl::EqualsIgnoreCase(device_type, "cpu")) return text;
+    if (absl::EqualsIgnoreCase(device_type, "hpu")) {
+      return absl::UnimplementedError("only its runtime knows an hpu's index");
+    }
+    if (devices_per_node < 1) {
+      return Invalid("there are ", devices_per_node,
+                     " devices per node; expected at least 1");
+    }
+    return absl::StrCat(text, ":", rank.value() % devices_per_node);
+  });
 }
 
 absl::StatusOr<ShardedTensorMetadata> CreateChunkMetadata(
     const TensorType& type, absl::Span<const GlobalRank> ranks,
     const ChunkDevices& devices) {
-  SHARDKIT_RETURN_IF_ERROR(CheckHasRows(type.shape));
-  return ChunkRows(type, ranks, devices);
+  return CatchExceptions([&]() -> absl::StatusOr<ShardedTensorMetadata> {
+    SHARDKIT_RETURN_IF_ERROR(CheckHasRows(type.shape));
+    return ChunkRows(type, ranks, devices);
+  });
 }
 
 absl::StatusOr<ShardedTensor> CreateChunkShardedTensor(
     const ProcessGroup& group, const ConstTensorView& tensor,
     const ChunkDevices& devices) {
-  SHARDKIT_RETURN_IF_ERROR(CheckHasRows(tensor.shape()));
-  return CutShardedTensor(group, tensor, devices);
+  return CatchExceptions([&]() -> absl::StatusOr<ShardedTensor> {
+    SHARDKIT_RETURN_IF_ERROR(CheckHasRows(tensor.shape()));
+    return CutShardedTensor(group, tensor, devices);
+  });
 }
 
 absl::StatusOr<ShardedTensorDict> CreateChunkShardedTensors(
@@ -170,8 +215,10 @@ absl::StatusOr<ShardedTensorDict> CreateChunkShardedTensors(
 
 absl::StatusOr<DTensor> CreateChunkDTensor(const DeviceMesh& mesh,
                                            const ConstTensorView& tensor) {
-  SHARDKIT_RETURN_IF_ERROR(CheckHasRows(tensor.shape()));
-  return CutDTensor(mesh, tensor);
+  return CatchExceptions([&]() -> absl::StatusOr<DTensor> {
+    SHARDKIT_RETURN_IF_ERROR(CheckHasRows(tensor.shape()));
+    return CutDTensor(mesh, tensor);
+  });
 }
 
 absl::StatusOr<DTensorDict> CreateChunkDTensors(const DeviceMesh& mesh,
@@ -182,30 +229,17 @@ absl::StatusOr<DTensorDict> CreateChunkDTensors(const DeviceMesh& mesh,
 
 absl::StatusOr<Tensor> AllGatherDTensor(const DeviceMesh& mesh,
                                         const DTensor& tensor) {
-  return internal::Only(AllGatherDTensors(mesh, {{"", tensor}}));
+  return internal::Only(ReplicateLast(
+      mesh, DistributedDictView::Unnamed(tensor),
+      [&](const std::string&) -> const DTensor& { return tensor; }));
 }
 
 absl::StatusOr<TensorDict> AllGatherDTensors(const DeviceMesh& mesh,
                                              const DTensorDict& tensors) {
-  TensorDict results;
-  if (!mesh.coordinate()) {
-    for (const auto& [name, tensor] : tensors) {
-      SHARDKIT_RETURN_IF_ERROR(
-          internal::AboutTensor(name, LastReplicated(mesh, tensor).status()));
-      results.emplace(name, tensor.local());
-    }
-    return results;
-  }
-  SHARDKIT_ASSIGN_OR_RETURN(const ProcessGroup group, mesh.Group());
-  SHARDKIT_ASSIGN_OR_RETURN(
-      const DTensorDict gathered,
-      internal::RedistributeAs("AllGatherDTensor", group, tensors,
-                               [&](const std::string& name, const TensorType&) {
-                                 return LastReplicated(mesh, tensors.at(name));
-                               }));
-  for (const auto& [name, tensor] : gathered)
-    results.emplace(name, tensor.local());
-  return results;
+  return ReplicateLast(mesh, tensors,
+                       [&](const std::string& name) -> const DTensor& {
+                         return tensors.at(name);
+                       });
 }
 
 }  // namespace shardkit

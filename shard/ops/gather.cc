@@ -1,5 +1,6 @@
 #include "shardkit/shard/gather.h"
 
+#include <cstddef>
 #include <utility>
 #include <vector>
 
@@ -7,54 +8,91 @@
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
 #include "shardkit/shard/internal/move_tensors.h"
+#include "shardkit/shard/plan/allocate_locals.h"
 
 namespace shardkit {
 namespace {
 
-using internal::Source;
-using internal::Target;
+// In these, no `root` means that every rank gathers.
 
-// Gathers on `root`, or on all ranks if there is none. Returns what this rank
-// allocated, which is nothing if there is an `out`.
-absl::StatusOr<TensorDict> GatherAll(
-    const ProcessGroup& group, absl::StatusOr<std::vector<Source>> sources,
-    std::optional<GroupRank> root, const std::optional<TensorViews>& out = {}) {
-  std::vector<GlobalRank> holders;
-  if (!root) {
-    holders = group.ranks();
-  } else if (absl::Status status =
-                 group.communicator().CheckRank("the root", *root);
-             !status.ok()) {
-    sources = std::move(status);
-  } else {
-    holders = {*group.ToGlobalRank(*root)};
-  }
-  const auto choose = [&](const Source& source) -> absl::StatusOr<Target> {
-    if (root && out && out->empty() == (group.rank() == *root)) {
-      return internal::Invalid(out->empty()
+bool Gathers(const ProcessGroup& group, std::optional<GroupRank> root) {
+  return !root || *root == group.rank();
+}
+
+// `add_targets` gives this rank's memory for the moves to the whole tensors.
+absl::Status RunGather(
+    const ProcessGroup& group, const DistributedDictView& tensors,
+    std::optional<GroupRank> root,
+    absl::FunctionRef<absl::Status(internal::MoveList&,
+                                   absl::Span<const internal::NamedTensor>)>
+        add_targets) {
+  const auto list_moves = [&](internal::MoveList& list) -> absl::Status {
+    absl::Span<const GlobalRank> holders = group.ranks();
+    if (root) {
+      SHARDKIT_RETURN_IF_ERROR(
+          group.communicator().CheckRank("the root", *root));
+      holders = holders.subspan(root->value(), 1);
+    }
+    const std::vector<internal::NamedTensor> entries = tensors.entries();
+    SHARDKIT_RETURN_IF_ERROR(list.AddMovesFrom(entries, group.global_rank()));
+    for (Move& move : list.moves) {
+      SHARDKIT_ASSIGN_OR_RETURN(move.to,
+                                Layout::Replicated(move.from.shape(), holders));
+    }
+    return add_targets(list, entries);
+  };
+  return internal::RunMoves(group, root ? "Gather" : "AllGather", list_moves,
+                            [&](internal::Signature& signature) {
+                              if (root)
+                                signature.Add("the root", root->value());
+                            });
+}
+
+absl::StatusOr<TensorDict> GatherToNew(const ProcessGroup& group,
+                                       const DistributedDictView& tensors,
+                                       std::optional<GroupRank> root) {
+  TensorDict results;
+  const auto allocate =
+      [&](internal::MoveList& list,
+          absl::Span<const internal::NamedTensor> entries) -> absl::Status {
+    if (!Gathers(group, root)) return absl::OkStatus();
+    internal::Allocations wanted;
+    for (const auto& [name, tensor] : entries) {
+      SHARDKIT_RETURN_IF_ERROR(internal::AboutTensor(
+          *name, ByteSize(tensor->dtype(), tensor->shape()).status()));
+      const std::vector<Tensor>& locals = tensor->local_tensors();
+      wanted.push_back(
+          {{tensor->dtype(), tensor->shape()},
+           locals.empty() ? Device() : internal::HomeOf(locals.front())});
+    }
+    SHARDKIT_ASSIGN_OR_RETURN(std::vector<Tensor> wholes,
+                              internal::AllocateAll(wanted));
+    list.AddTargets(wholes);
+    for (size_t i = 0; i < wholes.size(); ++i) {
+      results.emplace_hint(results.end(), *entries[i].name,
+                           std::move(wholes[i]));
+    }
+    return absl::OkStatus();
+  };
+  SHARDKIT_RETURN_IF_ERROR(RunGather(group, tensors, root, allocate));
+  return results;
+}
+
+absl::Status GatherToExisting(const ProcessGroup& group,
+                              const DistributedTensor& tensor,
+                              std::optional<GroupRank> root,
+                              const TensorView* out) {
+  const auto add_out = [&](internal::MoveList& list,
+                           absl::Span<const internal::NamedTensor>) {
+    if (Gathers(group, root) != (out != nullptr)) {
+      return internal::Invalid(out == nullptr
                                    ? "the root must pass an output"
                                    : "only the root may pass an output");
     }
-    SHARDKIT_ASSIGN_OR_RETURN(
-        Layout layout, Layout::Replicated(source.layout.shape(), holders));
-    Target target(std::move(layout), out);
-    target.device = source.locals.empty()
-                        ? Device()
-                        : internal::HomeOf(source.locals.front());
-    return target;
+    if (out != nullptr) list.targets.push_back(*out);
+    return absl::OkStatus();
   };
-  const auto facts = [&](internal::Signature& signature) {
-    if (root) signature.Add("the root", root->value());
-  };
-  SHARDKIT_ASSIGN_OR_RETURN(
-      auto locals, internal::MoveAll(group, root ? "Gather" : "AllGather",
-                                     sources, choose, facts));
-  TensorDict results;
-  for (size_t i = 0; i < locals.size(); ++i) {
-    if (locals[i].empty()) continue;
-    results.emplace((*sources)[i].name, std::move(locals[i].front()));
-  }
-  return results;
+  return RunGather(group, DistributedDictView::Unnamed(tensor), root, add_out);
 }
 
 }  // namespace
@@ -62,8 +100,9 @@ absl::StatusOr<TensorDict> GatherAll(
 absl::StatusOr<std::optional<Tensor>> Gather(const ProcessGroup& group,
                                              const DistributedTensor& tensor,
                                              GroupRank root) {
-  SHARDKIT_ASSIGN_OR_RETURN(TensorDict results,
-                            GatherAll(group, Source::Of(tensor).Alone(), root));
+  SHARDKIT_ASSIGN_OR_RETURN(
+      TensorDict results,
+      GatherToNew(group, DistributedDictView::Unnamed(tensor), root));
   if (results.empty()) return std::optional<Tensor>();
   return std::optional<Tensor>(std::move(results.begin()->second));
 }
@@ -71,34 +110,30 @@ absl::StatusOr<std::optional<Tensor>> Gather(const ProcessGroup& group,
 absl::StatusOr<TensorDict> Gather(const ProcessGroup& group,
                                   const DistributedDictView& tensors,
                                   GroupRank root) {
-  return GatherAll(group, Source::Of(tensors), root);
+  return GatherToNew(group, tensors, root);
 }
 
 absl::Status GatherInto(const ProcessGroup& group,
                         const DistributedTensor& tensor,
                         const std::optional<TensorView>& out, GroupRank root) {
-  return GatherAll(group, Source::Of(tensor).Alone(), root,
-                   out ? TensorViews{*out} : TensorViews())
-      .status();
+  return GatherToExisting(group, tensor, root, out ? &*out : nullptr);
 }
 
 absl::StatusOr<Tensor> AllGather(const ProcessGroup& group,
                                  const DistributedTensor& tensor) {
   return internal::Only(
-      GatherAll(group, Source::Of(tensor).Alone(), std::nullopt));
+      GatherToNew(group, DistributedDictView::Unnamed(tensor), std::nullopt));
 }
 
 absl::StatusOr<TensorDict> AllGather(const ProcessGroup& group,
                                      const DistributedDictView& tensors) {
-  return GatherAll(group, Source::Of(tensors), std::nullopt);
+  return GatherToNew(group, tensors, std::nullopt);
 }
 
 absl::Status AllGatherInto(const ProcessGroup& group,
                            const DistributedTensor& tensor,
                            const TensorView& out) {
-  return GatherAll(group, Source::Of(tensor).Alone(), std::nullopt,
-                   TensorViews{out})
-      .status();
+  return GatherToExisting(group, tensor, std::nullopt, &out);
 }
 
 }  // namespace shardkit

@@ -5,11 +5,14 @@
 #include <variant>
 
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
 #include "shardkit/shard/internal/binding.h"
-#include "shardkit/shard/internal/sharded_blueprint.h"
+#include "shardkit/shard/internal/describe.h"
+#include "shardkit/shard/internal/local_shards.h"
 #include "shardkit/shard/internal/share_metadata.h"
+#include "shardkit/shard/internal/tensor_factory.h"
 #include "shardkit/shard/plan/allocate_locals.h"
 #include "shardkit/tensor/copy.h"
 
@@ -17,29 +20,36 @@ namespace shardkit {
 namespace {
 
 using internal::Invalid;
-using internal::RecordReader;
-using internal::ShardedBlueprint;
+using internal::MetadataReader;
 using internal::Signature;
+using internal::TensorFactory;
 
-using MakeLocals = absl::FunctionRef<absl::StatusOr<std::vector<Tensor>>(
-    const ShardedBlueprint&)>;
-
-// Agrees on the blueprint with the other ranks, and builds from it.
+// Collective. Returns a tensor that `outline` makes and that `make_locals`
+// gives its local tensors, once all ranks have made the same one.
 absl::StatusOr<ShardedTensor> Assemble(
     const ProcessGroup& group, absl::string_view operation,
-    const absl::StatusOr<ShardedBlueprint>& blueprint, MakeLocals make_locals) {
-  std::vector<Tensor> locals;
+    absl::FunctionRef<absl::StatusOr<ShardedTensor>()> outline,
+    absl::FunctionRef<absl::StatusOr<std::vector<Tensor>>(const ShardedTensor&)>
+        make_locals) {
+  std::optional<ShardedTensor> result;
   const auto prepare = [&](internal::Exchange&) -> absl::Status {
-    SHARDKIT_RETURN_IF_ERROR(blueprint.status());
+    SHARDKIT_ASSIGN_OR_RETURN(result, outline());
     SHARDKIT_RETURN_IF_ERROR(
-        internal::CheckRanks(blueprint->layout(), group.communicator()));
-    SHARDKIT_ASSIGN_OR_RETURN(locals, make_locals(*blueprint));
+        internal::CheckRanks(result->layout(), group.communicator()));
+    SHARDKIT_ASSIGN_OR_RETURN(std::vector<Tensor> locals, make_locals(*result));
+    TensorFactory::SetLocals(*result, std::move(locals));
     return absl::OkStatus();
   };
-  SHARDKIT_RETURN_IF_ERROR(group.communicator().Call(
-      operation, prepare,
-      [&](Signature& signature) { blueprint->Describe(signature); }));
-  return blueprint->Build(std::move(locals));
+  const auto describe = [&](Signature& signature) {
+    signature.Add("the shape", result->shape().dims());
+    internal::DescribeProperties(signature, result->properties());
+    if (signature.wants_text())
+      signature.Explain("the spec", ToString(result->spec()));
+    internal::DescribeLayout(signature, "the shards", result->layout());
+  };
+  SHARDKIT_RETURN_IF_ERROR(
+      group.communicator().Call(operation, prepare, describe));
+  return *std::move(result);
 }
 
 absl::StatusOr<ShardedTensor> Allocate(
@@ -47,40 +57,42 @@ absl::StatusOr<ShardedTensor> Allocate(
     const ShardingSpec& spec, const Shape& shape, TensorProperties properties,
     absl::FunctionRef<absl::Status(const Tensor&)> initialize) {
   const GlobalRank rank = group.global_rank();
-  return Assemble(group, operation,
-                  ShardedBlueprint::FromSpec(spec, shape, properties, {}, rank),
-                  [&](const ShardedBlueprint& blueprint)
-                      -> absl::StatusOr<std::vector<Tensor>> {
-                    SHARDKIT_ASSIGN_OR_RETURN(
-                        auto locals,
-                        internal::AllocateLocals(
-                            {{"", &blueprint.layout(), properties}}, rank));
-                    for (const Tensor& local : locals.front()) {
-                      SHARDKIT_RETURN_IF_ERROR(initialize(local));
-                    }
-                    return std::move(locals.front());
-                  });
+  const auto make_locals =
+      [&](const ShardedTensor& tensor) -> absl::StatusOr<std::vector<Tensor>> {
+    SHARDKIT_ASSIGN_OR_RETURN(
+        std::vector<Tensor> locals,
+        internal::AllocateLocals(tensor.layout(), properties, rank));
+    for (const Tensor& local : locals)
+      SHARDKIT_RETURN_IF_ERROR(initialize(local));
+    return locals;
+  };
+  return Assemble(
+      group, operation,
+      [&] {
+        return TensorFactory::WithoutLocals(spec, shape, properties, rank);
+      },
+      make_locals);
 }
 
-absl::StatusOr<std::string> RecordShards(const std::vector<LocalShard>& shards,
+absl::StatusOr<std::string> EncodeShards(const std::vector<LocalShard>& shards,
                                          GlobalRank rank) {
-  std::string record;
+  std::string bytes;
   for (const LocalShard& shard : shards) {
     SHARDKIT_RETURN_IF_ERROR(
         internal::CheckLocalShard(shard, shards.front().tensor.dtype(), rank));
-    internal::AppendInt(record, static_cast<int64_t>(shard.tensor.dtype()));
-    internal::AppendText(record, shard.metadata.placement().ToString());
-    internal::AppendDims(record, shard.metadata.offsets());
-    internal::AppendDims(record, shard.metadata.sizes());
+    internal::AppendInt(bytes, static_cast<int64_t>(shard.tensor.dtype()));
+    internal::AppendText(bytes, shard.metadata.placement().ToString());
+    internal::AppendDims(bytes, shard.metadata.offsets());
+    internal::AppendDims(bytes, shard.metadata.sizes());
   }
-  return record;
+  return bytes;
 }
 
-// Fills in the shards and the dtype.
-absl::Status ReadShards(const std::vector<std::string>& records,
-                        ShardedTensorMetadata& metadata) {
-  for (const std::string& record : records) {
-    for (RecordReader reader(record); !reader.done();) {
+// Fills in the shards and the dtype, from every rank's EncodeShards.
+absl::Status DecodeShards(const std::vector<std::string>& shared,
+                          ShardedTensorMetadata& metadata) {
+  for (const std::string& bytes : shared) {
+    for (MetadataReader reader(bytes); !reader.done();) {
       const auto dtype = static_cast<DType>(reader.Int());
       SHARDKIT_ASSIGN_OR_RETURN(Placement placement,
                                 Placement::Parse(reader.Text()));
@@ -125,54 +137,46 @@ absl::Status Stack(ShardedTensorMetadata& metadata) {
   return absl::OkStatus();
 }
 
-// Shares the shards' metadata, and stacks them if there is no `shape`.
+// Collective. Makes a tensor of the shards that `list_shards` gives on each
+// rank. If `shape` is null, each rank has one, and they are stacked.
 absl::StatusOr<ShardedTensor> Collect(
     const ProcessGroup& group, absl::string_view operation,
-    absl::StatusOr<std::vector<LocalShard>> shards,
-    const std::optional<Shape>& shape, bool requires_grad) {
+    absl::FunctionRef<absl::StatusOr<std::vector<LocalShard>>()> list_shards,
+    const Shape* shape, bool requires_grad) {
   const GlobalRank rank = group.global_rank();
+  std::vector<LocalShard> shards;
+  const auto encode = [&]() -> absl::StatusOr<std::string> {
+    SHARDKIT_ASSIGN_OR_RETURN(shards, list_shards());
+    return EncodeShards(shards, rank);
+  };
   SHARDKIT_ASSIGN_OR_RETURN(
-      const std::vector<std::string> records,
-      internal::ShareRecords(
-          group, operation,
-          shards.ok() ? RecordShards(*shards, rank) : shards.status(),
-          [&](Signature& signature) {
-            if (shape) signature.Add("the shape", shape->dims());
-          }));
-  const auto draw = [&]() -> absl::StatusOr<ShardedBlueprint> {
+      const std::vector<std::string> shared,
+      internal::ShareMetadata(group, operation,
+                              internal::CatchExceptions(encode),
+                              [&](Signature& signature) {
+                                if (shape != nullptr)
+                                  signature.Add("the shape", shape->dims());
+                              }));
+  const auto outline = [&]() -> absl::StatusOr<ShardedTensor> {
     ShardedTensorMetadata metadata;
-    if (shape) metadata.shape = *shape;
+    if (shape != nullptr) metadata.shape = *shape;
     metadata.properties.requires_grad = requires_grad;
-    SHARDKIT_RETURN_IF_ERROR(ReadShards(records, metadata));
-    if (!shape) {
+    SHARDKIT_RETURN_IF_ERROR(DecodeShards(shared, metadata));
+    if (shape == nullptr) {
       SHARDKIT_RETURN_IF_ERROR(Stack(metadata));
-      shards->front().metadata = metadata.shards[group.rank().value()];
+      shards.front().metadata = metadata.shards[group.rank().value()];
     }
     // Building the metadata again puts chunks in offset order.
-    SHARDKIT_ASSIGN_OR_RETURN(const ShardingSpec spec,
-                              InferShardingSpec(metadata));
-    return ShardedBlueprint::FromSpec(spec, metadata.shape, metadata.properties,
-                                      {}, rank);
+    SHARDKIT_ASSIGN_OR_RETURN(ShardingSpec spec, InferShardingSpec(metadata));
+    return TensorFactory::WithoutLocals(std::move(spec), metadata.shape,
+                                        metadata.properties, rank);
   };
-  return Assemble(group, operation, draw(),
-                  [&](const ShardedBlueprint& blueprint) {
-                    return blueprint.Match(*shards);
-                  });
+  return Assemble(group, operation, outline, [&](const ShardedTensor& tensor) {
+    return internal::MatchLocalShards(tensor.metadata(), shards, rank);
+  });
 }
 
 }  // namespace
-
-ShardedTensor::ShardedTensor(std::shared_ptr<const Global> global,
-                             Layout layout, GlobalRank rank,
-                             std::vector<Tensor> locals)
-    : DistributedTensor(global->metadata.properties, std::move(layout), rank,
-                        std::move(locals)),
-      global_(std::move(global)) {
-  for (const ShardMetadata& shard : metadata().shards) {
-    if (shard.placement().rank() != rank) continue;
-    local_shards_.push_back({local_tensors()[local_shards_.size()], shard});
-  }
-}
 
 absl::StatusOr<ShardedTensor> ShardedTensor::Empty(
     const ProcessGroup& group, const ShardingSpec& spec, const Shape& shape,
@@ -201,17 +205,22 @@ absl::StatusOr<ShardedTensor> ShardedTensor::Full(const ProcessGroup& group,
 absl::StatusOr<ShardedTensor> ShardedTensor::FromLocalShards(
     const ProcessGroup& group, const std::vector<LocalShard>& shards,
     const Shape& shape, bool requires_grad) {
-  return Collect(group, "FromLocalShards", shards, shape, requires_grad);
+  return Collect(
+      group, "FromLocalShards",
+      [&] { return absl::StatusOr<std::vector<LocalShard>>(shards); }, &shape,
+      requires_grad);
 }
 
 absl::StatusOr<ShardedTensor> ShardedTensor::FromLocalShards(
     const ProcessGroup& group, const std::vector<LocalShard>& shards,
     const ShardedTensorMetadata& metadata) {
-  return Assemble(group, "FromLocalShards with metadata",
-                  ShardedBlueprint::FromMetadata(metadata, group.global_rank()),
-                  [&](const ShardedBlueprint& blueprint) {
-                    return blueprint.Match(shards);
-                  });
+  const GlobalRank rank = group.global_rank();
+  return Assemble(
+      group, "FromLocalShards with metadata",
+      [&] { return TensorFactory::WithoutLocals(metadata, rank); },
+      [&](const ShardedTensor&) {
+        return internal::MatchLocalShards(metadata, shards, rank);
+      });
 }
 
 absl::StatusOr<ShardedTensor> ShardedTensor::FromStackedShards(
@@ -223,8 +232,7 @@ absl::StatusOr<ShardedTensor> ShardedTensor::FromStackedShards(
                               Placement(group.global_rank(), shard.device())));
     return std::vector<LocalShard>{{shard, std::move(metadata)}};
   };
-  return Collect(group, "FromStackedShards", at_origin(), std::nullopt,
-                 requires_grad);
+  return Collect(group, "FromStackedShards", at_origin, nullptr, requires_grad);
 }
 
 }  // namespace shardkit

@@ -1,20 +1,13 @@
 #include "shardkit/shard/plan/allocate_locals.h"
 
-#include <cstddef>
-#include <iterator>
-#include <utility>
-
-#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/plan/planner.h"
 #include "shardkit/shard/spec/tiling.h"
-#include "shardkit/tensor/ops/allocate_all.h"
 
 namespace shardkit::internal {
 namespace {
 
-// Every rank can tell this of any rank's placement.
+// Checks every rank's shards, so that all ranks refuse the same layouts.
 absl::Status CheckDeviceTypes(const Layout& layout) {
   for (const LocalTensor& local : layout.tiling().locals) {
     if (local.device == Device() || local.device.is_cuda()) continue;
@@ -28,40 +21,23 @@ absl::Status CheckDeviceTypes(const Layout& layout) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::vector<Tensor>>> AllocateLocals(
-    absl::Span<const LocalsRequest> requests, GlobalRank rank) {
-  const auto locals_of = [&](const LocalsRequest& request) {
-    return request.layout == nullptr ? absl::Span<const LocalTensor>()
-                                     : request.layout->tiling().LocalsOf(rank);
-  };
-  absl::InlinedVector<Allocation, 1> wanted;
-  wanted.reserve(requests.size());
-  for (const LocalsRequest& request : requests) {
-    if (request.layout == nullptr) continue;
-    SHARDKIT_RETURN_IF_ERROR(
-        AboutTensor(request.name, CheckDeviceTypes(*request.layout)));
-    const DType dtype = request.properties.dtype;
-    for (const LocalTensor& local : locals_of(request)) {
-      SHARDKIT_RETURN_IF_ERROR(
-          AboutTensor(request.name, ByteSize(dtype, local.shape).status()));
-      wanted.push_back({{dtype, local.shape},
-                        request.device.value_or(local.device),
-                        request.properties.pin_memory && !request.device});
-    }
+absl::Status ListLocals(const Layout& layout,
+                        const TensorProperties& properties, GlobalRank rank,
+                        Allocations& wanted) {
+  SHARDKIT_RETURN_IF_ERROR(CheckDeviceTypes(layout));
+  for (const LocalTensor& local : layout.tiling().LocalsOf(rank)) {
+    SHARDKIT_RETURN_IF_ERROR(ByteSize(properties.dtype, local.shape).status());
+    wanted.push_back(
+        {{properties.dtype, local.shape}, local.device, properties.pin_memory});
   }
-  SHARDKIT_ASSIGN_OR_RETURN(std::vector<Tensor> tensors, AllocateAll(wanted));
-  std::vector<std::vector<Tensor>> results(requests.size());
-  if (requests.size() == 1) {
-    results.front() = std::move(tensors);
-    return results;
-  }
-  auto next = std::make_move_iterator(tensors.begin());
-  for (size_t i = 0; i < requests.size(); ++i) {
-    const auto count = static_cast<ptrdiff_t>(locals_of(requests[i]).size());
-    results[i].assign(next, next + count);
-    next += count;
-  }
-  return results;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Tensor>> AllocateLocals(
+    const Layout& layout, const TensorProperties& properties, GlobalRank rank) {
+  Allocations wanted;
+  SHARDKIT_RETURN_IF_ERROR(ListLocals(layout, properties, rank, wanted));
+  return AllocateAll(wanted);
 }
 
 }  // namespace shardkit::internal

@@ -1,9 +1,9 @@
 #include "shardkit/shard/checkpoint/load.h"
 
-#include <cstddef>
 #include <map>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "shardkit/base/annotate.h"
@@ -14,14 +14,13 @@
 #include "shardkit/shard/checkpoint/read/catalog.h"
 #include "shardkit/shard/checkpoint/read/discovery.h"
 #include "shardkit/shard/checkpoint/read/request.h"
+#include "shardkit/shard/checkpoint/read/sample_data.h"
 #include "shardkit/shard/checkpoint/read/shard_reader.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/check_locals.h"
 #include "shardkit/shard/internal/describe.h"
-#include "shardkit/shard/internal/dtensor_blueprint.h"
 #include "shardkit/shard/internal/move_tensors.h"
-#include "shardkit/shard/internal/sharded_blueprint.h"
-#include "shardkit/shard/plan/allocate_locals.h"
+#include "shardkit/shard/internal/tensor_factory.h"
 #include "shardkit/shard/plan/planner.h"
 #include "shardkit/shard/spec/tiling.h"
 
@@ -29,18 +28,7 @@ namespace shardkit {
 namespace internal {
 namespace {
 
-// One tensor on its way from the files to a layout.
-struct Item {
-  std::string name;
-  DType dtype;
-  Layout layout;
-  std::vector<Tensor> locals;
-  std::vector<Tensor> read_into = {};  // The locals, or stand-ins for them.
-
-  bool partial() const { return layout.tiling().addends > 1; }
-};
-
-using Items = std::vector<Item>;
+bool IsPartial(const Layout& layout) { return layout.tiling().addends > 1; }
 
 // The same boxes on the same ranks, each holding the value and not an addend.
 Layout ValueLayout(const Layout& layout) {
@@ -51,86 +39,140 @@ Layout ValueLayout(const Layout& layout) {
   return Layout(std::move(tiling));
 }
 
-// Has the planner turn the values that were read into addends, on each rank.
-absl::Status MakeAddends(const ProcessGroup& group, absl::string_view operation,
-                         const Items& items) {
-  std::vector<Source> sources;
-  std::map<std::string, const Item*> by_name;
-  for (const Item& item : items) {
-    if (!item.partial()) continue;
-    sources.push_back(
-        {item.name, {item.dtype}, ValueLayout(item.layout), item.read_into});
-    by_name[item.name] = &item;
-  }
-  if (sources.empty()) return absl::OkStatus();
-  return MoveAll(group, operation, sources,
-                 [&](const Source& source) -> absl::StatusOr<Target> {
-                   const Item& item = *by_name.at(source.name);
-                   return Target(item.layout, TensorViews(item.locals));
-                 })
-      .status();
-}
+// One rank's part in a load. Each step ends in a call on the group, so that an
+// error on one rank stops them all at the same place.
+class Load {
+ public:
+  // Lists the tensors to fill, once it has checked them against the catalog.
+  using Choose = absl::FunctionRef<absl::StatusOr<std::vector<NamedTensor>>(
+      const Catalog&)>;
 
-absl::Status PrepareTargets(const ProcessGroup& group, Items& items,
-                            ReadTargets& targets) {
-  for (Item& item : items) {
+  Load(const ProcessGroup& group, absl::string_view operation,
+       const std::string& path)
+      : group_(group), operation_(operation), path_(path) {}
+
+  absl::Status Run(Choose choose) {
+    // Slow work is done between calls, and only its outcome is sent.
+    const absl::Status opened = CatchExceptions([&] { return Open(choose); });
     SHARDKIT_RETURN_IF_ERROR(
-        AboutTensor(item.name, CheckRanks(item.layout, group.communicator())));
-    for (const Tensor& local : item.locals) {
-      SHARDKIT_ASSIGN_OR_RETURN(
-          item.read_into.emplace_back(),
-          item.partial() ? Tensor::Empty(item.dtype, local.shape().dims())
-                         : targets.Add(item.name, local));
+        Agree(opened, [&](Signature& signature) { DescribeLoad(signature); }));
+    absl::Status status = AfterWriting(CatchExceptions([&] { return Read(); }));
+    if (has_partial_) {
+      SHARDKIT_RETURN_IF_ERROR(
+          RunMoves(group_, operation_, [&](MoveList& list) {
+            if (status.ok()) ListMovesToAddends(list);
+            return status;
+          }));
     }
+    if (status.ok()) {
+      status =
+          AfterWriting(CatchExceptions([&] { return targets_.CheckTies(); }));
+    }
+    return Agree(status, [](Signature&) {});
   }
-  return targets.CheckDisjoint();
-}
 
-// Agrees on the checkpoint and on the items that `choose` lists, reads them,
-// and agrees on the outcome.
-absl::StatusOr<Items> Load(
-    const ProcessGroup& group, absl::string_view operation,
-    const std::string& path,
-    absl::FunctionRef<absl::StatusOr<Items>(const Catalog&)> choose) {
-  const absl::StatusOr<Catalog> catalog = OpenCatalog(path);
-  Items items;
-  ReadTargets targets;
-  const auto prepare = [&](Exchange&) -> absl::Status {
-    SHARDKIT_RETURN_IF_ERROR(catalog.status());
-    absl::StatusOr<Items> chosen = choose(*catalog);
-    if (!chosen.ok()) return Annotate(chosen.status(), "reading ", Quote(path));
-    items = *std::move(chosen);
-    return PrepareTargets(group, items, targets);
+ private:
+  // One tensor on its way from the files to a layout.
+  struct Item {
+    const std::string* name;
+    const DistributedTensor* tensor;
+    // Its local tensors, except where ReadTargets gives others for tied
+    // weights.
+    std::vector<Tensor> outs = {};
+    // If it is Partial, where its value is read, before it becomes addends.
+    std::vector<Tensor> values = {};
   };
-  const auto describe = [&](Signature& signature) {
-    for (const StoredFile& file : catalog->files) {
+
+  absl::Status Agree(const absl::Status& own, Describe describe) const {
+    return group_.communicator().Call(
+        operation_, [&](Exchange&) { return own; }, describe);
+  }
+
+  absl::Status Open(Choose choose) {
+    SHARDKIT_ASSIGN_OR_RETURN(catalog_, OpenCatalog(path_));
+    const absl::StatusOr<std::vector<NamedTensor>> chosen = choose(catalog_);
+    if (!chosen.ok())
+      return Annotate(chosen.status(), "reading ", Quote(path_));
+    std::vector<const std::string*> names;
+    for (const auto& [name, tensor] : *chosen) {
+      SHARDKIT_RETURN_IF_ERROR(AddItem({name, tensor}));
+      names.push_back(name);
+    }
+    SHARDKIT_RETURN_IF_ERROR(targets_.CheckDisjoint());
+    // Shardkit's own headers hold checksums of all the data.
+    if (catalog_.block_bytes == 0 && group_.size() > 1) {
+      SHARDKIT_ASSIGN_OR_RETURN(samples_, ChecksumOfSamples(catalog_, names));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddItem(Item item) {
+    const Layout& layout = item.tensor->layout();
+    SHARDKIT_RETURN_IF_ERROR(
+        AboutTensor(*item.name, CheckRanks(layout, group_.communicator())));
+    has_partial_ = has_partial_ || IsPartial(layout);
+    for (const Tensor& local : item.tensor->local_tensors()) {
+      SHARDKIT_ASSIGN_OR_RETURN(item.outs.emplace_back(),
+                                targets_.Add(*item.name, local));
+      if (!IsPartial(layout)) continue;
+      SHARDKIT_ASSIGN_OR_RETURN(
+          item.values.emplace_back(),
+          Tensor::Empty(local.dtype(), local.shape().dims()));
+    }
+    items_.push_back(std::move(item));
+    return absl::OkStatus();
+  }
+
+  void DescribeLoad(Signature& signature) const {
+    for (const StoredFile& file : catalog_.files) {
       signature.Add("the checkpoint's next file, by its header's checksum",
                     file.header_checksum);
     }
-    for (const Item& item : items) {
+    for (const Item& item : items_) {
       signature.SetSubject("");
-      signature.Add("the next tensor's name", item.name);
-      if (signature.wants_text()) signature.SetSubject(TensorLabel(item.name));
-      DescribeLayout(signature, "the layout", item.layout);
+      signature.Add("the next tensor's name", *item.name);
+      if (signature.wants_text()) signature.SetSubject(TensorLabel(*item.name));
+      DescribeLayout(signature, "the layout", item.tensor->layout());
     }
-  };
-  SHARDKIT_RETURN_IF_ERROR(
-      group.communicator().Call(operation, prepare, describe));
+    signature.SetSubject("");
+    signature.Add("the tensors", "no more");
+    signature.Add("the checkpoint's data, by the checksum of samples of it",
+                  samples_);
+  }
 
-  const absl::Status read = CatchExceptions([&]() -> absl::Status {
-    ShardReader reader(*catalog);
-    for (const Item& item : items) {
-      SHARDKIT_RETURN_IF_ERROR(reader.ReadLocals(
-          item.name, item.layout, group.global_rank(), item.read_into));
+  absl::Status Read() const {
+    ShardReader reader(catalog_);
+    for (const Item& item : items_) {
+      const Layout& layout = item.tensor->layout();
+      SHARDKIT_RETURN_IF_ERROR(
+          reader.ReadLocals(*item.name, layout, group_.global_rank(),
+                            IsPartial(layout) ? item.values : item.outs));
     }
-    return targets.CheckTies();
-  });
-  SHARDKIT_RETURN_IF_ERROR(group.communicator().Call(
-      operation, [&](Exchange&) { return AfterWriting(read); },
-      [](Signature&) {}));
-  SHARDKIT_RETURN_IF_ERROR(MakeAddends(group, operation, items));
-  return items;
-}
+    return absl::OkStatus();
+  }
+
+  // The planner turns values into addends. No data leaves its rank.
+  void ListMovesToAddends(MoveList& list) const {
+    for (const Item& item : items_) {
+      const Layout& layout = item.tensor->layout();
+      if (!IsPartial(layout)) continue;
+      list.AddMove(*item.name, {item.tensor->dtype()}, ValueLayout(layout));
+      list.moves.back().to = layout;
+      list.sources.insert(list.sources.end(), item.values.begin(),
+                          item.values.end());
+      list.AddTargets(item.outs);
+    }
+  }
+
+  const ProcessGroup& group_;
+  const absl::string_view operation_;
+  const std::string& path_;
+  Catalog catalog_;
+  std::vector<Item> items_;
+  bool has_partial_ = false;
+  ReadTargets targets_;
+  std::string samples_;
+};
 
 absl::StatusOr<std::set<std::string>> NamesToLoad(const Catalog& catalog,
                                                   const LoadOptions& options) {
@@ -148,46 +190,31 @@ absl::StatusOr<std::set<std::string>> NamesToLoad(const Catalog& catalog,
   return names;
 }
 
-// Gives the items their local tensors.
-absl::Status Allocate(Items& items, GlobalRank rank) {
-  std::vector<LocalsRequest> requests;
-  requests.reserve(items.size());
-  for (const Item& item : items) {
-    requests.push_back({item.name, &item.layout, {item.dtype}});
-  }
-  SHARDKIT_ASSIGN_OR_RETURN(auto locals, AllocateLocals(requests, rank));
-  for (size_t i = 0; i < items.size(); ++i)
-    items[i].locals = std::move(locals[i]);
-  return absl::OkStatus();
-}
-
-template <typename Result, typename Blueprint>
+// Loads into new tensors of type `Result`, with the specs that `rule` gives.
+template <typename Result, typename Rule>
 absl::StatusOr<std::map<std::string, Result>> LoadNew(
     const ProcessGroup& group, absl::string_view operation,
-    const std::string& path, const LoadOptions& options,
-    absl::FunctionRef<absl::StatusOr<Blueprint>(const std::string&,
-                                                const StoredTensor&)>
-        draw) {
-  std::vector<Blueprint> blueprints;
-  const auto choose = [&](const Catalog& catalog) -> absl::StatusOr<Items> {
-    SHARDKIT_ASSIGN_OR_RETURN(const auto names, NamesToLoad(catalog, options));
-    Items items;
-    for (const std::string& name : names) {
-      const StoredTensor& tensor = catalog.tensors.at(name);
-      absl::StatusOr<Blueprint> blueprint = draw(name, tensor);
-      SHARDKIT_RETURN_IF_ERROR(AboutTensor(name, blueprint.status()));
-      items.push_back({name, tensor.dtype, blueprint->layout(), {}});
-      blueprints.push_back(*std::move(blueprint));
-    }
-    SHARDKIT_RETURN_IF_ERROR(Allocate(items, group.global_rank()));
-    return items;
+    const std::string& path, const Rule& rule, const LoadOptions& options) {
+  const auto make = [&](const std::string& name,
+                        const StoredTensor& stored) -> absl::StatusOr<Result> {
+    SHARDKIT_ASSIGN_OR_RETURN(const auto spec,
+                              rule(name, {stored.dtype, stored.shape}));
+    return TensorFactory::WithoutLocals(spec, stored.shape, {stored.dtype},
+                                        group.global_rank());
   };
-  SHARDKIT_ASSIGN_OR_RETURN(Items items, Load(group, operation, path, choose));
   std::map<std::string, Result> results;
-  for (size_t i = 0; i < items.size(); ++i) {
-    results.emplace(std::move(items[i].name),
-                    blueprints[i].Build(std::move(items[i].locals)));
-  }
+  const auto choose =
+      [&](const Catalog& catalog) -> absl::StatusOr<std::vector<NamedTensor>> {
+    SHARDKIT_ASSIGN_OR_RETURN(const auto names, NamesToLoad(catalog, options));
+    for (const std::string& name : names) {
+      absl::StatusOr<Result> result = make(name, catalog.tensors.at(name));
+      if (!result.ok()) return AboutTensor(name, result.status());
+      results.emplace_hint(results.end(), name, *std::move(result));
+    }
+    SHARDKIT_RETURN_IF_ERROR(TensorFactory::AllocateLocals(results));
+    return DistributedDictView(results).entries();
+  };
+  SHARDKIT_RETURN_IF_ERROR(Load(group, operation, path).Run(choose));
   return results;
 }
 
@@ -197,52 +224,33 @@ absl::StatusOr<std::map<std::string, Result>> LoadNew(
 absl::StatusOr<ShardedTensorDict> LoadShardedTensors(
     const ProcessGroup& group, const std::string& path,
     const ShardingRule& rule, const LoadOptions& options) {
-  using Blueprint = internal::ShardedBlueprint;
-  return internal::LoadNew<ShardedTensor, Blueprint>(
-      group, "LoadShardedTensors", path, options,
-      [&](const std::string& name,
-          const internal::StoredTensor& tensor) -> absl::StatusOr<Blueprint> {
-        SHARDKIT_ASSIGN_OR_RETURN(const auto spec,
-                                  rule(name, {tensor.dtype, tensor.shape}));
-        return Blueprint::FromSpec(spec, tensor.shape, {tensor.dtype}, {},
-                                   group.global_rank());
-      });
+  return internal::LoadNew<ShardedTensor>(group, "LoadShardedTensors", path,
+                                          rule, options);
 }
 
 absl::StatusOr<DTensorDict> LoadDTensors(const ProcessGroup& group,
                                          const std::string& path,
                                          const MeshRule& rule,
                                          const LoadOptions& options) {
-  using Blueprint = internal::DTensorBlueprint;
-  return internal::LoadNew<DTensor, Blueprint>(
-      group, "LoadDTensors", path, options,
-      [&](const std::string& name,
-          const internal::StoredTensor& tensor) -> absl::StatusOr<Blueprint> {
-        SHARDKIT_ASSIGN_OR_RETURN(const auto spec,
-                                  rule(name, {tensor.dtype, tensor.shape}));
-        return Blueprint::Create(spec, tensor.shape, {tensor.dtype},
-                                 group.global_rank());
-      });
+  return internal::LoadNew<DTensor>(group, "LoadDTensors", path, rule, options);
 }
 
 absl::Status LoadCheckpointInto(const ProcessGroup& group,
                                 const std::string& path,
                                 const DistributedDictView& tensors) {
-  const auto choose =
-      [&](const internal::Catalog& catalog) -> absl::StatusOr<internal::Items> {
+  const auto choose = [&](const internal::Catalog& catalog)
+      -> absl::StatusOr<std::vector<internal::NamedTensor>> {
+    std::vector<internal::NamedTensor> entries = tensors.entries();
     std::vector<internal::Request> requests;
-    internal::Items items;
-    for (const auto& [name, tensor] : tensors.entries()) {
+    for (const auto& [name, tensor] : entries) {
       SHARDKIT_RETURN_IF_ERROR(internal::AboutTensor(
           *name, internal::CheckLocals(*tensor, group.global_rank())));
       requests.push_back({*name, TensorType{tensor->dtype(), tensor->shape()}});
-      items.push_back(
-          {*name, tensor->dtype(), tensor->layout(), tensor->local_tensors()});
     }
     SHARDKIT_RETURN_IF_ERROR(internal::CheckRequests(catalog, requests));
-    return items;
+    return entries;
   };
-  return internal::Load(group, "LoadCheckpointInto", path, choose).status();
+  return internal::Load(group, "LoadCheckpointInto", path).Run(choose);
 }
 
 }  // namespace shardkit

@@ -54,7 +54,7 @@ class Save {
       absl::FunctionRef<Record()> work) {
     Record own = CatchExceptions(work);
     if (!own.ok()) own = Annotate(own.status(), "saving to ", Quote(path_));
-    return ShareRecords(group_, kOperation, own, [](Signature&) {});
+    return ShareMetadata(group_, kOperation, own, [](Signature&) {});
   }
 
   absl::Status Plan() {
@@ -146,7 +146,7 @@ class Save {
     if (!destination_) return "";
     Manifest manifest = plan_->manifest();
     for (const std::string& record : records) {
-      for (RecordReader reader(record); !reader.done();) {
+      for (MetadataReader reader(record); !reader.done();) {
         Manifest::File& file = manifest.files.at(std::string(reader.Text()));
         file.bytes = reader.Int();
         file.header_checksum = std::string(reader.Text());

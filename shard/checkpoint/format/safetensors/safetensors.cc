@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/format/safetensors/file_header.h"
 #include "shardkit/shard/checkpoint/format/safetensors/file_writer.h"
@@ -65,7 +66,8 @@ absl::Status Write(const std::string& path, const TensorDict& tensors,
 }  // namespace internal
 
 absl::StatusOr<SafetensorsFile> ReadSafetensors(const std::string& path) {
-  absl::StatusOr<SafetensorsFile> file = internal::Read(path);
+  absl::StatusOr<SafetensorsFile> file =
+      internal::CatchExceptions([&] { return internal::Read(path); });
   if (file.ok()) return file;
   return internal::Annotate(file.status(), "reading ", internal::Quote(path));
 }
