@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <iomanip>
 #include <iostream>
+#include <new>
 #include <string>
 #include <vector>
 
@@ -58,7 +59,12 @@ int Main(absl::Span<const std::string> args) {
       std::cout << command->usage;
       return kExitSuccess;
     }
-    return command->run(args);
+    try {
+      return command->run(args);
+    } catch (const std::bad_alloc&) {
+      std::cerr << "shardkit " << command->name << ": out of memory\n";
+      return kExitFailure;
+    }
   }
   std::cerr << "shardkit: unknown command '" << args[0] << "'\n";
   PrintUsage(std::cerr);

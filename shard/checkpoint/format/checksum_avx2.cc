@@ -1,4 +1,5 @@
-// xxHash picks its instructions when it is compiled, so this is a second copy.
+// A second copy of xxHash, for processors with AVX2: the library picks its
+// instructions when it is compiled, not when it runs.
 
 #include "shardkit/shard/checkpoint/format/checksum_avx2.h"
 

@@ -29,7 +29,8 @@ struct NumberedName {
 std::string RankStem(int rank);
 bool IsRankFile(absl::string_view name);
 
-// False for the "._" companions that macOS adds.
+// Whether it ends in ".safetensors", and is not one of the "._" files that
+// macOS adds beside others.
 bool IsSafetensorsName(absl::string_view name);
 
 // Whether Shardkit, PyTorch or Hugging Face gives this name to part of a model.

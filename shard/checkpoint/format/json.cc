@@ -2,11 +2,12 @@
 
 #include <cstddef>
 #include <limits>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "nlohmann/json.hpp"
+#include "shardkit/shard/checkpoint/format/json_input.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 
@@ -17,7 +18,7 @@ using Visit = absl::FunctionRef<absl::Status(JsonPath, const JsonValue&)>;
 
 class Visitor final : public nlohmann::json::json_sax_t {
  public:
-  explicit Visitor(Visit visit) : visit_(visit) {}
+  Visitor(absl::string_view text, Visit visit) : text_(text), visit_(visit) {}
 
   const absl::Status& status() const { return status_; }
 
@@ -76,7 +77,8 @@ class Visitor final : public nlohmann::json::json_sax_t {
 
   bool parse_error(size_t position, const std::string& /*token*/,
                    const nlohmann::json::exception& error) override {
-    return Check(Damaged("it is not valid JSON at its byte ", position, ": ",
+    return Check(Damaged("it is not valid JSON at its byte ",
+                         JsonInput::BytesBefore(text_, position), ": ",
                          JsonErrorCause(error.what())));
   }
 
@@ -106,10 +108,13 @@ class Visitor final : public nlohmann::json::json_sax_t {
     return true;
   }
 
+  absl::string_view text_;
   Visit visit_;
   absl::Status status_;
   std::vector<std::string> path_;
-  std::vector<absl::flat_hash_set<std::string>> keys_;  // Of each open object.
+  // Of each open object. Abseil's hash set would not survive running out of
+  // memory while it grows.
+  std::vector<std::unordered_set<std::string>> keys_;
   int array_depth_ = 0;  // Counts the objects inside an array too.
   JsonValue array_;
 };
@@ -122,8 +127,8 @@ absl::Status VisitJson(absl::string_view text, Visit visit) {
     return Damaged("it has a NUL at its byte ", at,
                    "; expected JSON in UTF-8, not UTF-16");
   }
-  Visitor visitor(visit);
-  nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &visitor);
+  Visitor visitor(text, visit);
+  nlohmann::json::sax_parse(JsonInput(text), JsonInput::End(), &visitor);
   return visitor.status();
 }
 

@@ -1,8 +1,11 @@
 #include "shardkit/shard/checkpoint/io/quoting.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -33,11 +36,35 @@ Character Decode(absl::string_view text) {
   return {code, bytes};
 }
 
-// C0, DEL and C1; line separators; and the controls that reorder text.
-bool IsControl(uint32_t code) {
-  return code < 0x20 || (code >= 0x7F && code <= 0x9F) ||
-         (code >= 0x2028 && code <= 0x202E) ||
-         (code >= 0x2066 && code <= 0x2069);
+// Characters that a terminal acts on, that reorder text, or that are drawn as
+// nothing or as a blank: Unicode's controls, format characters, separators
+// other than the plain space, and default-ignorable code points.
+bool IsUnprintable(uint32_t code) {
+  if (code < 0x7F) return code < 0x20;
+  constexpr std::pair<uint32_t, uint32_t> kRanges[] = {
+      {0x7F, 0xA0},       {0xAD, 0xAD},       {0x34F, 0x34F},
+      {0x600, 0x605},     {0x61C, 0x61C},     {0x6DD, 0x6DD},
+      {0x70F, 0x70F},     {0x890, 0x891},     {0x8E2, 0x8E2},
+      {0x115F, 0x1160},   {0x1680, 0x1680},   {0x17B4, 0x17B5},
+      {0x180B, 0x180F},   {0x2000, 0x200F},   {0x2028, 0x202F},
+      {0x205F, 0x206F},   {0x2800, 0x2800},   {0x3000, 0x3000},
+      {0x3164, 0x3164},   {0xFE00, 0xFE0F},   {0xFEFF, 0xFEFF},
+      {0xFFA0, 0xFFA0},   {0xFFF0, 0xFFFB},   {0x110BD, 0x110BD},
+      {0x110CD, 0x110CD}, {0x13430, 0x1343F}, {0x1BCA0, 0x1BCA3},
+      {0x1D173, 0x1D17A}, {0xE0000, 0xE0FFF}};
+  return std::any_of(std::begin(kRanges), std::end(kRanges),
+                     [&](const auto& range) {
+                       return code >= range.first && code <= range.second;
+                     });
+}
+
+// JSON writes a character above U+FFFF as a pair of UTF-16 surrogates.
+void AppendJsonEscape(uint32_t code, std::string& json) {
+  if (code > 0xFFFF) {
+    AppendJsonEscape(0xD800 + ((code - 0x10000) >> 10U), json);
+    code = 0xDC00 + (code & 0x3FFU);
+  }
+  absl::StrAppend(&json, "\\u", absl::Hex(code, absl::kZeroPad4));
 }
 
 }  // namespace
@@ -56,7 +83,7 @@ std::string Escape(absl::string_view text, size_t limit) {
   size_t at = 0;
   while (at < text.size() && at < limit) {
     const Character next = Decode(text.substr(at));
-    if (next.bytes == 0 || IsControl(next.code)) {
+    if (next.bytes == 0 || IsUnprintable(next.code)) {
       absl::StrAppend(
           &escaped, "\\x",
           absl::Hex(static_cast<uint8_t>(text[at++]), absl::kZeroPad2));
@@ -81,8 +108,8 @@ std::string QuoteJson(absl::string_view text) {
     const Character next = Decode(text);
     if (next.bytes == 0) {
       json += "\\ufffd";
-    } else if (IsControl(next.code)) {
-      absl::StrAppend(&json, "\\u", absl::Hex(next.code, absl::kZeroPad4));
+    } else if (IsUnprintable(next.code)) {
+      AppendJsonEscape(next.code, json);
     } else {
       if (next.code == '"' || next.code == '\\') json += '\\';
       json.append(text.data(), next.bytes);

@@ -11,6 +11,7 @@
 #include "shardkit/shard/checkpoint/format/pytorch/sharding_info.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/shard/checkpoint/read/gaps.h"
 
 namespace shardkit::internal {
 namespace {
@@ -182,15 +183,42 @@ absl::Status CatalogBuilder::CheckTiling(StoredTensor& tensor) const {
   for (const StoredShard& shard : tensor.shards)
     covered += shard.box.num_elements();
   if (covered == tensor.shape.num_elements()) return absl::OkStatus();
-  constexpr size_t kListed = 8;
-  std::string list;
-  for (size_t i = 0; i < std::min(tensor.shards.size(), kListed); ++i) {
-    absl::StrAppend(&list, i == 0 ? "" : ", ", Describe(tensor.shards[i]));
-  }
-  return Damaged("there is a gap, so a file may be missing: of the ",
+  return Damaged("there is a gap, so a file may be missing: ",
+                 tensor.shape.num_elements() - covered, " of the ",
                  tensor.shape.num_elements(), " elements of ",
-                 tensor.shape.ToString(), " only ", covered, " are stored, as ",
-                 list, tensor.shards.size() > kListed ? ", ..." : "");
+                 tensor.shape.ToString(),
+                 " are not stored: ", DescribeGaps(tensor));
+}
+
+std::string CatalogBuilder::DescribeGaps(const StoredTensor& tensor) const {
+  constexpr size_t kListed = 8;
+  const std::vector<Box> gaps = FindGaps(tensor, kListed + 1);
+  std::string text;
+  for (size_t i = 0; i < std::min(gaps.size(), kListed); ++i) {
+    absl::StrAppend(&text, i == 0 ? "" : ", ", DimsToString(gaps[i].sizes),
+                    " at ", DimsToString(gaps[i].offsets));
+  }
+  if (gaps.size() > kListed) text += ", ...";
+
+  // The files on either side show which one is missing.
+  Box around = gaps.front();
+  for (int dim = 0; dim < around.ndim(); ++dim) {
+    const int64_t end = around.offsets[dim] + around.sizes[dim];
+    if (around.offsets[dim] > 0) --around.offsets[dim];
+    around.sizes[dim] =
+        end + (end < tensor.shape[dim] ? 1 : 0) - around.offsets[dim];
+  }
+  std::set<size_t> files;
+  tensor.index->ForEachOverlap(
+      around, [&](int shard) { files.insert(tensor.shards[shard].file); });
+  if (files.empty()) return text;
+  absl::StrAppend(&text, "; the gap borders on ",
+                  Quote(catalog_.files[*files.begin()].name));
+  if (files.size() > 1) {
+    absl::StrAppend(&text, " and ",
+                    Quote(catalog_.files[*files.rbegin()].name));
+  }
+  return text;
 }
 
 absl::StatusOr<Catalog> CatalogBuilder::Finish() && {

@@ -35,10 +35,10 @@ struct StoredShard {
   size_t file = 0;
   int64_t position = 0;  // From the start of the file.
   int64_t bytes = 0;
-  int64_t first_block = 0;  // Among the file's checksums.
+  int64_t first_block = 0;  // Its first checksum's place in the file's list.
 };
 
-// A layout whose holders are files. The shards tile the shape.
+// A tensor, and the shards that together hold each of its elements once.
 struct StoredTensor {
   StoredTensor() = default;
   StoredTensor(const StoredTensor&) = delete;  // The index points to `shards`.
@@ -60,7 +60,8 @@ struct Catalog {
   int64_t total_bytes = 0;
   std::vector<StoredFile> files;
   std::map<std::string, StoredTensor> tensors;
-  // The entries on which no two files differ, less those of the format itself.
+  // The files' metadata, except for reserved keys and for any key that has
+  // different values in two files.
   std::map<std::string, std::string> metadata;
 };
 
@@ -84,6 +85,7 @@ class CatalogBuilder {
   absl::Status SetShape(const std::string& name, StoredTensor& tensor) const;
   absl::Status CheckTiling(StoredTensor& tensor) const;
   std::string Describe(const StoredShard& shard) const;
+  std::string DescribeGaps(const StoredTensor& tensor) const;
 
   const Manifest* manifest_;
   Catalog catalog_;

@@ -80,7 +80,7 @@ absl::Status AddFile(CatalogBuilder& builder, const std::string& directory,
                   Quote(name));
 }
 
-// Says what the files that are left lack, once `missing` has been found.
+// Adds to the error for a `missing` file which tensor is incomplete without it.
 absl::Status AddLostTensor(const absl::Status& missing,
                            CatalogBuilder builder) {
   const absl::Status lost = std::move(builder).Finish().status();
@@ -134,16 +134,15 @@ absl::StatusOr<Catalog> OpenWithIndex(const std::string& directory,
   return catalog;
 }
 
-// An earlier model's numbered parts are harmless, but no reader could tell
-// whether a whole model or per-rank files beside an index are the newer.
+// Returns an error if the directory has weights that its index does not list: a
+// whole model, or per-rank files. No reader could tell which are the newer.
+// Numbered parts that an earlier model left behind are harmless.
 absl::Status CheckNoRival(const Catalog& indexed, const Names& usual) {
+  std::set<absl::string_view> listed;
+  for (const StoredFile& file : indexed.files) listed.insert(file.name);
   for (const std::string& name : usual) {
-    if (name != kModelName && !IsRankFile(name)) continue;
-    if (std::any_of(
-            indexed.files.begin(), indexed.files.end(),
-            [&](const StoredFile& file) { return file.name == name; })) {
+    if ((name != kModelName && !IsRankFile(name)) || listed.count(name) > 0)
       continue;
-    }
     return Damaged("the file ", Quote(name), " is not in ", kIndexName,
                    ", so one of the two is stale; move it elsewhere");
   }
@@ -169,6 +168,13 @@ absl::Status CheckNumbering(const Names& files) {
 absl::Status ExplainAbsence(const Names& names) {
   if (names.empty())
     return Invalid("the directory is empty; expected *.safetensors files");
+  for (const std::string& name : names) {
+    if (!absl::StartsWith(name, kSavePrefix)) continue;
+    return Invalid(
+        "there is no checkpoint yet: a save to this directory was interrupted, "
+        "or is still under way; saving again removes what it left in ",
+        Quote(name));
+  }
   for (const std::string& name : names) {
     for (const char* suffix : {".bin", ".pt", ".pth", ".ckpt", ".distcp"}) {
       if (!absl::EndsWith(name, suffix)) continue;
@@ -232,7 +238,8 @@ absl::StatusOr<Catalog> Open(const std::string& path) {
   if (name == kManifestName) return OpenDirectory(directory);
   if (absl::EndsWith(name, kIndexSuffix)) return OpenWithIndex(directory, name);
   SHARDKIT_ASSIGN_OR_RETURN(FileHeader file, ReadFileHeader(path));
-  // The first rank's shards would pass for smaller tensors.
+  // Opened alone, the first rank's file would seem to hold whole, smaller
+  // tensors.
   if (IsRankFile(name) && file.header.metadata.count(kShardingInfoKey) > 0) {
     return Invalid(
         "this is one rank's part of a checkpoint; pass its directory");

@@ -33,17 +33,20 @@ inline absl::Status AfterWriting(const absl::Status& status) {
              : status;
 }
 
-// The tensors to read into. Tied weights are one view under several names: the
-// later names are read aside and compared, so that none silently wins.
+// The caller's tensors that a read will fill.
+//
+// Tied weights are one piece of memory under several names. Only the first name
+// is read into it. The others are read into temporary tensors and compared, so
+// that if they differ in the checkpoint, that is an error.
 class ReadTargets {
  public:
   // Returns the tensor to read `name` into, in the place of `out`.
   absl::StatusOr<Tensor> Add(const std::string& name, const Tensor& out);
 
-  // After the last Add.
+  // After the last Add. Returns InvalidArgument if two targets overlap.
   absl::Status CheckDisjoint() const;
 
-  // After reading.
+  // After reading. Returns an error if tied weights differ.
   absl::Status CheckTies() const;
 
  private:

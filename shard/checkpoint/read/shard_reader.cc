@@ -52,8 +52,9 @@ bool RowsAreWholeBytes(const Box& box, DType dtype) {
          (whole(box.offsets.back()) && whole(box.sizes.back()));
 }
 
-// The sizes of the slabs that a box is cut into: 1 in the outer dimensions,
-// whole in the inner ones, and never ending inside a byte.
+// The sizes of slabs of about `limit_bytes` that follow each other through a
+// box in row-major order. So they are 1 in its outer dimensions and whole in
+// its inner ones. A slab never ends inside a byte.
 Dims SlabSizes(const Box& box, DType dtype, int64_t limit_bytes) {
   const int bits = BitWidth(dtype);
   const int64_t limit = limit_bytes * 8 / bits;

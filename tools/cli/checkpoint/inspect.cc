@@ -77,11 +77,20 @@ std::string AsJson(const Catalog& catalog) {
       "\n  }\n}\n");
 }
 
+// A space at the end of a cell could not be told from the padding after it, and
+// one at the start from the indent of a shard's row.
+std::string NameCell(const std::string& name) {
+  std::string cell = internal::Escape(name);
+  if (!cell.empty() && cell.back() == ' ')
+    cell.replace(cell.size() - 1, 1, "\\x20");
+  if (!cell.empty() && cell.front() == ' ') cell.replace(0, 1, "\\x20");
+  return cell;
+}
+
 std::string AsText(const Catalog& catalog, bool shards, bool verified) {
   Table table = {{"TENSOR", "DTYPE", "SHAPE", "SIZE", "SHARDS"}};
   for (const auto& [name, tensor] : catalog.tensors) {
-    table.push_back({internal::Escape(name),
-                     std::string(DTypeName(tensor.dtype)),
+    table.push_back({NameCell(name), std::string(DTypeName(tensor.dtype)),
                      tensor.shape.ToString(), FormatBytes(tensor.bytes),
                      absl::StrCat(tensor.shards.size())});
     if (!shards) continue;

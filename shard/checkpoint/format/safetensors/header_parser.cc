@@ -1,4 +1,4 @@
-// The reading half of header.h.
+// Reads a header; see header.h.
 
 #include <algorithm>
 #include <cstddef>
@@ -18,6 +18,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/format/json.h"
+#include "shardkit/shard/checkpoint/format/json_input.h"
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
@@ -27,7 +28,8 @@ namespace {
 
 // What a file is, if it is one that people mistake for safetensors.
 const char* OtherFormat(absl::string_view start) {
-  // Any first bytes can also be a length, which JSON would then follow.
+  // A real file's length can look like any of these signatures. A "{" after it
+  // shows that the file is safetensors after all.
   if (start.size() > kSafetensorsLengthBytes &&
       start[kSafetensorsLengthBytes] == '{') {
     return nullptr;
@@ -57,6 +59,8 @@ const char* OtherFormat(absl::string_view start) {
 // JSON values, that sees repeated keys and takes little memory.
 class HeaderBuilder final : public nlohmann::json::json_sax_t {
  public:
+  explicit HeaderBuilder(absl::string_view json) : json_(json) {}
+
   bool null() override { return slot_ == Slot::kMetadata || Other("null"); }
   bool boolean(bool /*value*/) override { return Other("a boolean"); }
   bool binary(binary_t& /*value*/) override { return Other("binary data"); }
@@ -124,7 +128,8 @@ class HeaderBuilder final : public nlohmann::json::json_sax_t {
 
   bool parse_error(size_t position, const std::string& /*token*/,
                    const nlohmann::json::exception& error) override {
-    return Fail("the header is not valid JSON at its byte ", position, ": ",
+    return Fail("the header is not valid JSON at its byte ",
+                JsonInput::BytesBefore(json_, position), ": ",
                 JsonErrorCause(error.what()));
   }
 
@@ -164,7 +169,8 @@ class HeaderBuilder final : public nlohmann::json::json_sax_t {
     return false;
   }
 
-  // Handles a value that no slot asks for.
+  // Handles a value of a type that is not expected here: an error, except in a
+  // field that we ignore.
   bool Other(absl::string_view found) {
     switch (slot_) {
       case Slot::kIgnored:
@@ -250,6 +256,7 @@ class HeaderBuilder final : public nlohmann::json::json_sax_t {
     return true;
   }
 
+  absl::string_view json_;
   SafetensorsHeader header_;
   absl::Status status_;
   std::set<std::string> names_;
@@ -339,8 +346,8 @@ absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(absl::string_view json,
     return Damaged("the header has a NUL at its byte ", at,
                    "; only spaces may pad it");
   }
-  HeaderBuilder builder;
-  nlohmann::json::sax_parse(json.data(), json.data() + json.size(), &builder);
+  HeaderBuilder builder(json);
+  nlohmann::json::sax_parse(JsonInput(json), JsonInput::End(), &builder);
   SHARDKIT_ASSIGN_OR_RETURN(SafetensorsHeader header,
                             std::move(builder).Finish());
   SHARDKIT_RETURN_IF_ERROR(CheckRanges(header.tensors, data_size));

@@ -1,4 +1,4 @@
-// The writing half of header.h.
+// Writes a header; see header.h.
 
 #include <algorithm>
 #include <cstdint>

@@ -25,7 +25,8 @@ void Take(const JsonValue& value, Field& field) {
   if (const T* found = std::get_if<T>(&value)) field = *found;
 }
 
-// The fields are only judged once the version is known.
+// The fields as they are read. They are checked only at the end, because a
+// later version, which must get its own error, may give them other meanings.
 struct Draft {
   struct Type {
     std::string dtype;
@@ -40,16 +41,16 @@ struct Draft {
       if (field == "checksum") Take<std::string>(value, algorithm);
       if (field == "block_bytes") Take<int64_t>(value, manifest.block_bytes);
     } else if (path[0] == "files") {
-      Manifest::File& file = manifest.files[path[1]];
+      if (path.size() == 2) file = &manifest.files[field];
       if (path.size() != 3) return;
-      if (field == "bytes") Take<int64_t>(value, file.bytes);
+      if (field == "bytes") Take<int64_t>(value, file->bytes);
       if (field == "header_checksum")
-        Take<std::string>(value, file.header_checksum);
+        Take<std::string>(value, file->header_checksum);
     } else if (path[0] == "tensors") {
-      Type& type = types[path[1]];
+      if (path.size() == 2) type = &types[field];
       if (path.size() != 3) return;
-      if (field == "dtype") Take<std::string>(value, type.dtype);
-      if (field == "shape") Take<Dims>(value, type.shape);
+      if (field == "dtype") Take<std::string>(value, type->dtype);
+      if (field == "shape") Take<Dims>(value, type->shape);
     }
   }
 
@@ -58,6 +59,10 @@ struct Draft {
   std::string algorithm;
   Manifest manifest;
   std::map<std::string, Type> types;
+  // The entry whose fields are being read. Its name may be very long, so it is
+  // looked up only once.
+  Manifest::File* file = nullptr;
+  Type* type = nullptr;
 };
 
 absl::Status CheckFiles(const Manifest& manifest) {
