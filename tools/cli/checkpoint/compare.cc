@@ -11,7 +11,7 @@
 namespace shardkit::cli {
 namespace {
 
-constexpr char kUsage[] = R"(Usage: shardkit compare A B
+constexpr char kCompareUsage[] = R"(Usage: shardkit compare A B
 
 Compares the tensors of two checkpoints bit for bit, however each is sharded.
 Metadata is not compared. The exit status is 0 if they are the same, and 1 if
@@ -24,7 +24,7 @@ absl::StatusOr<std::vector<TensorDifference>> Compare(const Checkpoint& a,
   return CompareCheckpoints(a, b, {[&](int64_t bytes) { bar.Advance(bytes); }});
 }
 
-int Run(absl::Span<const std::string> args) {
+int RunCompare(absl::Span<const std::string> args) {
   const auto paths = ParseOptions(args, {});
   if (!paths.ok()) return UsageError(kCompareCommand, paths.status().message());
   if (paths->size() != 2)
@@ -50,7 +50,8 @@ int Run(absl::Span<const std::string> args) {
 
 }  // namespace
 
-const Command kCompareCommand = {
-    "compare", "Compare two checkpoints bit for bit", kUsage, Run};
+const Command kCompareCommand = {"compare",
+                                 "Compare two checkpoints bit for bit",
+                                 kCompareUsage, RunCompare};
 
 }  // namespace shardkit::cli

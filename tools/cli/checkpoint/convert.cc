@@ -27,7 +27,7 @@ namespace {
 using internal::Invalid;
 using internal::Quote;
 
-constexpr char kUsage[] = R"(Usage: shardkit convert IN OUT [OPTION...]
+constexpr char kConvertUsage[] = R"(Usage: shardkit convert IN OUT [OPTION...]
 
 Rewrites a checkpoint, a few MiB at a time. The output appears atomically.
 
@@ -175,7 +175,7 @@ absl::Status Convert(const Job& job, const Checkpoint& input) {
   return ConvertCheckpoint(input, job.out, options);
 }
 
-int Run(absl::Span<const std::string> args) {
+int RunConvert(absl::Span<const std::string> args) {
   const absl::StatusOr<Job> job = ParseJob(args);
   if (!job.ok()) return UsageError(kConvertCommand, job.status().message());
   const absl::StatusOr<Checkpoint> input = Checkpoint::Open(job->in);
@@ -192,7 +192,8 @@ int Run(absl::Span<const std::string> args) {
 
 }  // namespace
 
-const Command kConvertCommand = {
-    "convert", "Merge, split or reshard a checkpoint", kUsage, Run};
+const Command kConvertCommand = {"convert",
+                                 "Merge, split or reshard a checkpoint",
+                                 kConvertUsage, RunConvert};
 
 }  // namespace shardkit::cli

@@ -19,7 +19,7 @@ using internal::Catalog;
 using internal::QuoteJson;
 using internal::StoredShard;
 
-constexpr char kUsage[] =
+constexpr char kInspectUsage[] =
     R"(Usage: shardkit inspect PATH [--json] [--shards] [--verify]
 
 Lists a checkpoint's tensors, and checks that the shards cover each exactly.
@@ -109,7 +109,7 @@ std::string AsText(const Catalog& catalog, bool shards, bool verified) {
                                : "--verify checks the data\n");
 }
 
-int Run(absl::Span<const std::string> args) {
+int RunInspect(absl::Span<const std::string> args) {
   bool json = false;
   bool shards = false;
   bool verify = false;
@@ -128,7 +128,8 @@ int Run(absl::Span<const std::string> args) {
 
 }  // namespace
 
-const Command kInspectCommand = {
-    "inspect", "List and check the tensors of a checkpoint", kUsage, Run};
+const Command kInspectCommand = {"inspect",
+                                 "List and check the tensors of a checkpoint",
+                                 kInspectUsage, RunInspect};
 
 }  // namespace shardkit::cli

@@ -24,7 +24,7 @@ using internal::Annotate;
 using internal::Invalid;
 using internal::Quote;
 
-constexpr char kUsage[] =
+constexpr char kPlanUsage[] =
     R"(Usage: shardkit plan --shape=SHAPE --from=LAYOUT --to=LAYOUT [--dtype=F32] [--svg]
 
 Draws two layouts of a tensor, and the bytes that each rank would send to each
@@ -42,7 +42,7 @@ one placement for each of its dimensions:
 So a whole tensor on rank 0 is 1:R.
 )";
 
-constexpr int kMaxRanks = 64;
+constexpr int kMaxDrawnRanks = 64;
 // Sums of traffic over all ranks stay within 64 bits.
 constexpr int64_t kMaxBytes = int64_t{1} << 52;
 
@@ -93,9 +93,9 @@ absl::StatusOr<Layout> ParseLayout(absl::string_view text, const Shape& shape) {
   }
   SHARDKIT_ASSIGN_OR_RETURN(Mesh mesh,
                             Mesh::Create(mesh_shape, {}, std::move(ranks)));
-  if (mesh.size() > kMaxRanks) {
+  if (mesh.size() > kMaxDrawnRanks) {
     return Invalid("the mesh has ", mesh.size(), " ranks; expected at most ",
-                   kMaxRanks);
+                   kMaxDrawnRanks);
   }
   std::vector<MeshPlacement> placements;
   for (const absl::string_view part : absl::StrSplit(halves.second, ',')) {
@@ -139,7 +139,7 @@ absl::StatusOr<std::string> Draw(absl::Span<const std::string> args) {
   return svg ? drawing.ToSvg() : drawing.ToText();
 }
 
-int Run(absl::Span<const std::string> args) {
+int RunPlan(absl::Span<const std::string> args) {
   const absl::StatusOr<std::string> picture = Draw(args);
   if (!picture.ok())
     return UsageError(kPlanCommand, picture.status().message());
@@ -148,7 +148,8 @@ int Run(absl::Span<const std::string> args) {
 
 }  // namespace
 
-const Command kPlanCommand = {
-    "plan", "Draw two layouts and the traffic between them", kUsage, Run};
+const Command kPlanCommand = {"plan",
+                              "Draw two layouts and the traffic between them",
+                              kPlanUsage, RunPlan};
 
 }  // namespace shardkit::cli
