@@ -34,8 +34,8 @@ const Catalog& CatalogOf(const Checkpoint& checkpoint);
 //  - NotFound, PermissionDenied and the like if the path cannot be read.
 //  - InvalidArgument if it is something else, such as a Git LFS pointer, a
 //    pickle, a GGUF file, or a directory that is empty or whose first save was
-//    interrupted; or if tensors that are asked
-//    for are missing or of another shape or dtype, in which case it lists all.
+//    interrupted; or if tensors that are asked for are missing or of another
+//    shape or dtype, in which case it lists all.
 //  - DataLoss for a gap, an overlap, a failed checksum, or a file that is
 //    missing, stale, truncated, malformed or changed since Open.
 //  - FailedPrecondition if tied weights turn out to differ, or if a target cuts

@@ -36,14 +36,6 @@ TensorDict Reference() {
   return ReadSafetensors(Fixture("single/model.safetensors"))->tensors;
 }
 
-// What this process has read so far.
-int64_t BytesRead() {
-  std::string label;
-  int64_t bytes = -1;
-  std::ifstream("/proc/self/io") >> label >> bytes;
-  return bytes;
-}
-
 class Reading : public InScratch {
  protected:
   absl::Status Open() const { return Checkpoint::Open(path_).status(); }
@@ -249,6 +241,46 @@ TEST_F(Reading, ShardsMustTile) {
   EXPECT_TRUE(Holds(path_, {{"w", Iota({4, 3})}}));
   EXPECT_THAT(Checkpoint::Open(path_ + RankFile(0)),
               Fails(kBadArgument, "pass its directory"));
+}
+
+TEST_F(Reading, AGapIsListedByWhatIsMissing) {
+  PutShard(0, Iota({2, 6}), "[0, 0]");
+  PutShard(2, Iota({2, 6}), "[5, 0]");
+  PutShard(3, Iota({2, 4}), "[7, 0]");
+  EXPECT_THAT(Open(),
+              Fails(absl::StatusCode::kDataLoss, "22 of the 54 elements",
+                    "not stored: [3, 6] at [2, 0], [2, 2] at [7, 4];",
+                    RankFile(0), RankFile(2)));
+}
+
+TEST_F(Reading, AnInterruptedFirstSaveIsNamed) {
+  fs::create_directories(path_ + ".shardkit-save-1-2-3/new");
+  Put(path_ + "optimizer.pt", "");
+  EXPECT_THAT(Open(), Fails(absl::StatusCode::kInvalidArgument, "interrupted",
+                            ".shardkit-save-1-2-3"));
+}
+
+// If the name were looked up for each field, this would run for many minutes.
+TEST_F(Reading, AManifestMayHaveALongNameWithManyFields) {
+  CopyFixture("version1");
+  const std::string good = Contents(path_ + kManifest);
+  std::string entry = absl::StrCat("\"", std::string(16 << 20, 'n'), "\": {");
+  for (int i = 0; i < 400'000; ++i) absl::StrAppend(&entry, "\"", i, "\":0,");
+  entry += "\"last\": 0},";
+  for (const std::string list : {"\"files\": {", "\"tensors\": {"}) {
+    Put(path_ + kManifest, absl::StrReplaceAll(good, {{list, list + entry}}));
+    EXPECT_THAT(Open(),
+                Fails(absl::StatusCode::kDataLoss, kManifest, "nnn..."));
+  }
+}
+
+TEST_F(Reading, WhiteSpaceCountsInNamesAndInPositions) {
+  const TensorDict tensors = {
+      {"a  b", Iota({1})}, {"\"  \\", Iota({2})}, {"c \t d", Iota({3})}};
+  Split(tensors, OnMesh({2}, {Shard(0)}));
+  EXPECT_TRUE(Holds(path_, tensors));
+  Put(path_ + kManifest, "{\n\n\"a  b\":\t\t x}");
+  EXPECT_THAT(Open(), Fails(absl::StatusCode::kDataLoss, "at its byte 14:"));
 }
 
 TEST_F(Reading, IndexMustMatchItsFiles) {

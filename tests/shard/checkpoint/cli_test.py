@@ -209,6 +209,54 @@ class CommandsTest(unittest.TestCase):
             self.assertIn("é", text)
             self.assertNotRegex(text, "[\x1b\x9b\u202e]")
 
+    def test_names_that_look_alike_are_told_apart(self):
+        marks = "\xa0\xad\u061c\u200b\u200e\u2060\u3164\ufe0f\ufeff\U000e0041"
+        names = ["w", "w ", " w"] + [f"w{mark}" for mark in marks]
+        write_zeros("a", dict.fromkeys(names, (1, 1)))
+        as_json = self.shardkit("inspect", "a", "--json")
+        self.assertCountEqual(json.loads(as_json)["tensors"], names)
+        text = self.shardkit("inspect", "a")
+        self.assertTrue(as_json.isascii() and text.isascii())
+        rows = text.splitlines()[1 : 1 + len(names)]
+        self.assertEqual(len({row.split()[0] for row in rows}), len(names))
+
+    def within(self, kib, *arguments):
+        """Runs the command with that much address space, as `ulimit -v` does."""
+        limit = ["sh", "-c", f'ulimit -v {kib} && exec "$@"', "sh", SHARDKIT]
+        version = subprocess.run(
+            [*limit, "--version"], capture_output=True, check=False
+        )
+        if version.returncode != 0:
+            self.skipTest(f"this build cannot even start in {kib} KiB")
+        return subprocess.run(
+            [*limit, *arguments], capture_output=True, text=True, check=False
+        )
+
+    def test_running_out_of_memory_is_an_error(self):
+        names = [f"model.layers.{i}.weight" for i in range(100_000)]
+        write_zeros("w.safetensors", dict.fromkeys(names, (1, 1)))
+        index = {"weight_map": dict.fromkeys(names, "w.safetensors")}
+        Path("model.safetensors.index.json").write_text(json.dumps(index))
+        # From too little to read the index, until the listing fits too.
+        for kib in range(20_000, 400_000, 15_000):
+            result = self.within(kib, "inspect", ".", "--json")
+            if result.returncode == 0:
+                break
+            self.assertEqual(result.returncode, 1, result.stderr)
+            self.assertIn("out of memory", result.stderr)
+        self.assertGreater(kib, 20_000)
+        self.assertEqual(len(json.loads(result.stdout)["tensors"]), len(names))
+
+    def test_blank_lines_are_refused_in_little_memory(self):
+        blank = b"\n" * 20_000_000 + b"x"
+        Path("a.index.json").write_bytes(blank)
+        Path("b").write_bytes(struct.pack("<Q", len(blank)) + blank)
+        for path in ("a.index.json", "b"):
+            self.assertIn(
+                "not valid JSON at its byte 20000001",
+                self.within(60_000, "inspect", path).stderr,
+            )
+
     def test_progress_on_a_terminal(self):
         ours, theirs = pty.openpty()
         subprocess.run(

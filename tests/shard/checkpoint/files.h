@@ -1,6 +1,7 @@
 #ifndef SHARDKIT_TESTS_SHARD_CHECKPOINT_FILES_H_
 #define SHARDKIT_TESTS_SHARD_CHECKPOINT_FILES_H_
 
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -33,6 +34,14 @@ inline std::string Contents(const std::string& path) {
 inline void Put(const std::string& path, const std::string& bytes) {
   std::filesystem::remove(path);
   std::ofstream(path, std::ios::binary) << bytes;
+}
+
+// What this process has read so far, or -1 if the kernel does not count.
+inline int64_t BytesRead() {
+  std::string label;
+  int64_t bytes = -1;
+  std::ifstream("/proc/self/io") >> label >> bytes;
+  return bytes;
 }
 
 inline std::set<std::string> NamesIn(const std::string& directory) {
