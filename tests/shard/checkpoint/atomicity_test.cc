@@ -15,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "shardkit/collectives/launch/local_ranks.h"
 #include "shardkit/shard/checkpoint/format/pytorch/sharding_info.h"
@@ -163,7 +164,10 @@ class Atomicity : public InScratch {
       switched = switched || values == new_values;
       ASSERT_EQ(values, switched ? new_values : old_values);
       if (values.empty()) {
-        EXPECT_THAT(Checkpoint::Open(path_), IsInvalid("no *.safetensors"));
+        const bool begun =
+            absl::StartsWith(*NamesIn(path_).begin(), ".shardkit-save-");
+        EXPECT_THAT(Checkpoint::Open(path_),
+                    IsInvalid(begun ? "was interrupted" : "no *.safetensors"));
       } else {
         EXPECT_TRUE(Holds(path_, {{"w", Iota({6}, values[0])}}));
       }
