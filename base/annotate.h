@@ -1,17 +1,24 @@
 #ifndef SHARDKIT_BASE_ANNOTATE_H_
 #define SHARDKIT_BASE_ANNOTATE_H_
 
+#include <initializer_list>
+
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 
 namespace shardkit::internal {
 
-// Puts "<context>: " before the message of an error, keeping its code.
+absl::Status AnnotateWith(const absl::Status& status,
+                          std::initializer_list<absl::string_view> context);
+
+// Puts "<context>: " before the message of an error, keeping its code. If there
+// is no memory for that, returns the error as it is.
 template <typename... Context>
 absl::Status Annotate(const absl::Status& status, const Context&... context) {
   if (status.ok()) return status;
-  return absl::Status(status.code(),
-                      absl::StrCat(context..., ": ", status.message()));
+  return AnnotateWith(status,
+                      {static_cast<const absl::AlphaNum&>(context).Piece()...});
 }
 
 // An InvalidArgument error whose message joins `parts`.

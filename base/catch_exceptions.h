@@ -1,13 +1,15 @@
 #ifndef SHARDKIT_BASE_CATCH_EXCEPTIONS_H_
 #define SHARDKIT_BASE_CATCH_EXCEPTIONS_H_
 
-#include <exception>
-#include <new>
-#include <string>
-
 #include "absl/status/status.h"
 
 namespace shardkit::internal {
+
+// ResourceExhausted. Made in advance, so it needs no memory itself.
+absl::Status OutOfMemory();
+
+// Within a catch block: the exception as an error.
+absl::Status CurrentExceptionAsStatus();
 
 // Calls `function`, which returns a Status or a StatusOr, and returns whatever
 // it throws as an error.
@@ -15,12 +17,8 @@ template <typename Function>
 auto CatchExceptions(Function function) -> decltype(function()) {
   try {
     return function();
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("out of memory");
-  } catch (const std::exception& error) {
-    return absl::UnknownError(std::string("exception: ") + error.what());
   } catch (...) {
-    return absl::UnknownError("an exception of unknown type");
+    return CurrentExceptionAsStatus();
   }
 }
 

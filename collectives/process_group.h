@@ -15,6 +15,7 @@
 #include "absl/types/span.h"
 #include "shardkit/base/rank.h"
 #include "shardkit/collectives/group_options.h"
+#include "shardkit/collectives/prepared_call.h"
 #include "shardkit/collectives/rendezvous/store.h"
 #include "shardkit/tensor/reduce_op.h"
 #include "shardkit/tensor/tensor.h"
@@ -29,7 +30,8 @@ class Communicator;
 // SHARDKIT_LOG=1 in the environment when a group forms, each call also writes a
 // line with its share to standard error.
 struct GroupCounters {
-  // Some functions make two calls: one for shapes, then one for data.
+  // A function that fills the caller's memory makes one call. Some that
+  // allocate make two: one for shapes, then one for data.
   int64_t calls = 0;
   int64_t failed_calls = 0;
   // Payload of the calls that succeeded, without copies within this rank.
@@ -72,7 +74,9 @@ struct GroupTransports {
 //
 //   Unavailable         A rank has died or left.
 //   DeadlineExceeded    A timeout of GroupOptions has passed.
-//   Aborted             A rank has called Abort.
+//   Aborted             A rank has called Abort, a Send or Receive has met a
+//                       collective call, or a rank could not go on in the
+//                       middle of a call, as when Gloo runs out of memory.
 // These end the group, its parent and its subgroups on every rank. Outputs are
 // unspecified, but nothing is written after the call returns. Ranks may differ
 // on whether the last call succeeded. The process can form a new group.
@@ -172,6 +176,26 @@ class ProcessGroup {
   absl::Status Send(const ConstTensorView& tensor, GroupRank to) const;
   absl::StatusOr<Tensor> Receive(GroupRank from, Device device = {}) const;
   absl::Status ReceiveInto(const TensorView& out, GroupRank from) const;
+
+  // Each call that fills the caller's memory has a twin that does its checking
+  // and binding once, for many runs; see prepared_call.h. These are local.
+  PreparedCall PrepareBarrier() const;
+  PreparedCall PrepareBroadcast(const TensorView& tensor, GroupRank root) const;
+  PreparedCall PrepareScatter(const ConstTensorViews& pieces,
+                              const TensorView& out, GroupRank root) const;
+  PreparedCall PrepareGather(const ConstTensorView& piece,
+                             const TensorViews& out, GroupRank root) const;
+  PreparedCall PrepareAllGather(const ConstTensorView& piece,
+                                const TensorViews& out) const;
+  PreparedCall PrepareAllToAll(const ConstTensorViews& pieces,
+                               const TensorViews& out) const;
+  PreparedCall PrepareReduceScatter(const ConstTensorViews& pieces,
+                                    const TensorView& out,
+                                    ReduceOp op = ReduceOp::kSum) const;
+  PreparedCall PrepareAllReduce(const TensorView& tensor,
+                                ReduceOp op = ReduceOp::kSum) const;
+  PreparedCall PrepareSend(const ConstTensorView& tensor, GroupRank to) const;
+  PreparedCall PrepareReceive(const TensorView& out, GroupRank from) const;
 
   // For Shardkit's own use.
   explicit ProcessGroup(std::shared_ptr<internal::Communicator> communicator)

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "shardkit/base/rank.h"
+#include "shardkit/collectives/prepared_call.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/shard/plan/move.h"
 #include "shardkit/shard/plan/traffic.h"
@@ -40,6 +41,11 @@ class Plan {
   absl::Status Run(const ConstTensorViews& sources,
                    const TensorViews& targets) const;
 
+  // Binds the plan to these buffers once, so that each run only agrees and
+  // moves the data; see prepared_call.h. Local: errors are reported by its Run.
+  PreparedCall Prepare(const ConstTensorViews& sources,
+                       const TensorViews& targets) const;
+
   // The bytes that any rank sends and receives in one run.
   absl::StatusOr<Traffic> traffic(GlobalRank rank) const;
 
@@ -48,6 +54,7 @@ class Plan {
 
  private:
   struct State;
+  class RunOperation;
 
   explicit Plan(std::shared_ptr<const State> state)
       : state_(std::move(state)) {}

@@ -80,10 +80,14 @@ inline Float16::Float16(float value) {
   // Moves the exponent's bias from 127 to 15, and rounds off 13 bits.
   uint32_t half =
       (magnitude - (112U << 23) + 0xfff + ((magnitude >> 13) & 1)) >> 13;
-  // Floats just above 0.5 are 2^-24 apart, as subnormal halves are, so the
-  // addition does the rounding.
+  // A subnormal half counts units of 2^-24. Rounding with integers keeps the
+  // result independent of the thread's floating-point mode.
+  const uint32_t exponent = magnitude >> 23;
+  const uint32_t shift =
+      SelectBits(exponent - 101 < 12, 126 - exponent, /*no=*/25);
+  const uint32_t mantissa = (magnitude & 0x7fffff) | 0x800000;
   const uint32_t subnormal =
-      internal::FloatToBits(internal::BitsToFloat(magnitude) + 0.5F) & 0x7ff;
+      (mantissa + (1U << (shift - 1)) - 1 + ((mantissa >> shift) & 1)) >> shift;
   half = SelectBits(magnitude < (113U << 23), subnormal, half);
   half = SelectBits(magnitude >= (143U << 23), 0x7c00, half);
   half = SelectBits(magnitude > 0x7f800000,

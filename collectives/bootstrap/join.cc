@@ -16,6 +16,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/bootstrap/roll_call.h"
+#include "shardkit/collectives/bootstrap/survey.h"
 #include "shardkit/collectives/call/signature.h"
 #include "shardkit/collectives/rendezvous/address.h"
 #include "shardkit/collectives/transport/gloo/gloo_transport.h"
@@ -25,7 +26,7 @@ namespace shardkit::internal {
 namespace {
 
 // Ranks whose messages differ in any way must have different versions.
-constexpr int kProtocolVersion = 2;
+constexpr int kProtocolVersion = 3;
 constexpr int kMaxRanks = 1 << 20;
 
 absl::Status CheckOptions(const GroupOptions& options) {
@@ -147,8 +148,11 @@ absl::StatusOr<std::shared_ptr<Transport>> Join(Store& store, int rank,
           deadline));
   Signature host;
   host.Mix(self.host);
-  return AddSameHostTransport(std::move(network), rank, size, host.digest(),
-                              *refusal, options);
+  SHARDKIT_ASSIGN_OR_RETURN(
+      Survey survey,
+      SurveyHosts(*network, rank, size, host.digest(), *refusal, options));
+  return AddSameHostTransport(std::move(network), rank, std::move(survey),
+                              options);
 }
 
 }  // namespace shardkit::internal

@@ -1,37 +1,46 @@
 #include "shardkit/collectives/call/agreement.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <limits>
 #include <tuple>
 
-#include "shardkit/base/annotate.h"
-#include "shardkit/base/status_codec.h"
+#include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
 
 namespace shardkit::internal {
 namespace {
 
-constexpr int kRadix = 8;
+// A vote is a header, then a payload, then a note.
 constexpr int64_t kHeaderBytes = 64;
-constexpr int64_t kMaxPayload = kMaxVoteBytes - kHeaderBytes;
+constexpr int64_t kMaxPayload = 16 << 10;
+constexpr int64_t kMaxNoteBytes = 576;
+static_assert(kHeaderBytes + kMaxPayload + kMaxNoteBytes <= kMaxVoteBytes);
+static_assert(sizeof(Note::words) <= kMaxNoteBytes);
+
 constexpr int32_t kNobody = std::numeric_limits<int32_t>::max();
 
 }  // namespace
 
-// What is known of some participants. Merging is idempotent, so it does not
-// matter that news of one may arrive by two routes.
+// The header of a vote: what its sender knows of the participants so far.
 struct Agreement::Tally {
   Digest lowest = {~uint64_t{0}, ~uint64_t{0}};
   Digest highest = {0, 0};
+  // Exclusive ors of Vote::pairs; see RunRound.
+  uint64_t pairs_of_block = 0;
+  uint64_t pairs_of_remainder = 0;
   // The first participant with each of those digests, and with an error.
   int32_t with_lowest = kNobody;
   int32_t with_highest = kNobody;
   int32_t with_error = kNobody;
-  int32_t participants = 0;
-  int64_t may_fail_later = 0;
+  uint16_t note_offset = 0;  // From the end of the header.
+  uint8_t note_words = 0;
+  uint8_t flags = 0;
 
+  static constexpr uint8_t kMayFailLater = 1;
+  static constexpr uint8_t kTwoParticipants = 2;
+
+  // News of a participant may arrive twice, which makes no difference here.
   void Merge(const Tally& other) {
     if (std::tie(other.lowest, other.with_lowest) <
         std::tie(lowest, with_lowest)) {
@@ -44,7 +53,7 @@ struct Agreement::Tally {
       with_highest = other.with_highest;
     }
     with_error = std::min(with_error, other.with_error);
-    may_fail_later |= other.may_fail_later;
+    flags |= other.flags;
   }
 };
 
@@ -56,9 +65,10 @@ Agreement::Agreement(Transport& transport, Channel& channel,
       members_(members),
       rank_(rank),
       payload_limit_(std::min(kMaxPayload, chunk_bytes)),
+      box_bytes_(kHeaderBytes + payload_limit_ + kMaxNoteBytes),
       boxes_(std::min(static_cast<int>(members.size()), kRadix) - 1),
-      storage_(new std::byte[(kHeaderBytes + payload_limit_) * 2 * boxes_]) {
-  static_assert(sizeof(Tally) <= kHeaderBytes);
+      storage_(new std::byte[box_bytes_ * 2 * boxes_]) {
+  static_assert(sizeof(Tally) == kHeaderBytes);
 }
 
 int64_t Agreement::PayloadLimit(std::optional<int> partner) const {
@@ -79,160 +89,129 @@ int Agreement::PeerAt(int participant) const {
 }
 
 std::byte* Agreement::Outbox(int index) const {
-  return storage_.get() + index * (kHeaderBytes + payload_limit_);
+  return storage_.get() + index * box_bytes_;
 }
 
 std::byte* Agreement::Inbox(int index) const { return Outbox(boxes_ + index); }
+
+void Agreement::Open(std::optional<int> partner) {
+  partner_ = partner;
+  outbox_bytes_ = {};
+}
+
+std::byte* Agreement::AddPayload(int peer, int64_t bytes) {
+  const int distance = partner_ ? 1 : (peer - rank_ + Count()) % Count();
+  outbox_bytes_[distance - 1] = bytes;
+  return Outbox(distance - 1) + kHeaderBytes;
+}
 
 const std::byte* Agreement::PayloadFrom(int peer) const {
   const int distance = partner_ ? 1 : (rank_ - peer + Count()) % Count();
   return Inbox(distance - 1) + kHeaderBytes;
 }
 
-absl::Status Agreement::Reach(std::optional<int> partner,
-                              const absl::Status& own, Describe describe,
-                              PackPayload pack, bool may_fail_later) {
-  partner_ = partner;
+void Agreement::ReadNote(Note& note) const {
+  note.size = 0;
+  if (!partner_) return;
+  Tally theirs;
+  std::memcpy(&theirs, Inbox(0), sizeof(theirs));
+  note.size = theirs.note_words;
+  std::memcpy(note.words.data(), Inbox(0) + kHeaderBytes + theirs.note_offset,
+              note.size * sizeof(int64_t));
+}
+
+absl::StatusOr<Agreement::Verdict> Agreement::Reach(const Vote& vote,
+                                                    Describe describe) {
   Tally tally;
-  tally.participants = Count();
-  tally.may_fail_later = may_fail_later ? 1 : 0;
-  if (own.ok()) {
-    Signature signature;
-    describe(signature);
-    tally.lowest = tally.highest = signature.digest();
-    tally.with_lowest = tally.with_highest = Self();
-  } else {
+  if (Count() == 2) tally.flags |= Tally::kTwoParticipants;
+  if (!vote.problem.ok()) {
     tally.with_error = Self();
+  } else {
+    tally.lowest = tally.highest = vote.digest;
+    tally.with_lowest = tally.with_highest = Self();
+    tally.pairs_of_block = vote.pairs;
+    if (vote.may_fail_later) tally.flags |= Tally::kMayFailLater;
+    if (partner_ && vote.note != nullptr) {
+      const int64_t bytes = vote.note->size * int64_t{sizeof(int64_t)};
+      tally.note_offset = outbox_bytes_[0];
+      tally.note_words = vote.note->size;
+      std::memcpy(Outbox(0) + kHeaderBytes + tally.note_offset,
+                  vote.note->words.data(), bytes);
+      outbox_bytes_[0] += bytes;
+    }
   }
-  SHARDKIT_RETURN_IF_ERROR(Disseminate(tally, pack));
+  for (int distance = 1; distance < Count(); distance *= kRadix) {
+    SHARDKIT_RETURN_IF_ERROR(RunRound(distance, tally));
+  }
   if (tally.with_error != kNobody) {
-    const absl::Status first = Announce(
-        tally.with_error, Annotate(own, "rank ", members_[rank_], " failed"));
-    return own.ok() ? first : own;
+    return ShareError(tally.with_error, vote.problem);
   }
-  if (tally.lowest != tally.highest) return ExplainMismatch(tally, describe);
-  needs_confirming_ = tally.may_fail_later != 0;
-  return absl::OkStatus();
+  if (tally.lowest != tally.highest) {
+    return ExplainMismatch(tally.with_lowest, tally.with_highest, describe);
+  }
+  return Verdict{tally.pairs_of_remainder == 0,
+                 (tally.flags & Tally::kMayFailLater) != 0};
 }
 
-absl::Status Agreement::Confirm(const absl::Status& outcome) {
-  if (!needs_confirming_) return absl::OkStatus();
-  return Reach(
-      partner_, outcome, [](Signature&) {},
-      [](int, std::byte*) { return int64_t{0}; }, /*may_fail_later=*/false);
-}
-
-// In each round a participant tells the next 7 at the round's distance what it
-// knows, so it has then heard of 8 times as many.
-absl::Status Agreement::Disseminate(Tally& tally, PackPayload pack) {
+// Each participant tells the next 7 at multiples of `distance` what it knows.
+// Before the round it has heard of the `distance` participants up to itself,
+// and afterwards of 8 times as many.
+//
+// An exclusive or must count everyone exactly once, so two are kept: that of
+// this block of participants, and that of only the last Count() % distance.
+// Some whole blocks and one remainder make the next round's remainder, and in
+// the last round they make the whole group.
+absl::Status Agreement::RunRound(int distance, Tally& tally) {
   const int count = Count();
-  const bool ride = tally.with_error == kNobody && PayloadLimit(partner_) > 0;
-  for (int distance = 1; distance < count; distance *= kRadix) {
-    const int fan = std::min(kRadix - 1, (count - 1) / distance);
-    const auto ahead = [&](int i) {
-      return PeerAt((Self() + (i + 1) * distance) % count);
-    };
-    const auto behind = [&](int i) {
-      return PeerAt((Self() - (i + 1) * distance + count) % count);
-    };
-    std::array<Channel::Ticket, kRadix> receives{};
-    std::array<Channel::Ticket, kRadix> sends{};
-    // Always of the full size, since the peer may be in another kind of call.
-    for (int i = 0; i < fan; ++i) {
-      receives[i] = channel_.PostReceive(Lane::kVote, behind(i), Inbox(i),
-                                         kHeaderBytes + payload_limit_);
+  const int fan = std::min(kRadix - 1, (count - 1) / distance);
+  const bool last = distance * kRadix >= count;
+  const int whole_blocks = last ? count / distance : count / distance % kRadix;
+  const auto ahead = [&](int i) {
+    return PeerAt((Self() + (i + 1) * distance) % count);
+  };
+  const auto behind = [&](int i) {
+    return PeerAt((Self() - (i + 1) * distance + count) % count);
+  };
+  std::array<Channel::Ticket, kRadix> receives{};
+  std::array<Channel::Ticket, kRadix> sends{};
+  // Always of the full size, since the peer may be in another kind of call.
+  for (int i = 0; i < fan; ++i) {
+    receives[i] =
+        channel_.PostReceive(Lane::kVote, behind(i), Inbox(i), box_bytes_);
+  }
+  for (int i = 0; i < fan; ++i) {
+    std::memcpy(Outbox(i), &tally, sizeof(tally));
+    sends[i] = channel_.PostSend(Lane::kVote, ahead(i), Outbox(i),
+                                 kHeaderBytes + outbox_bytes_[i]);
+  }
+  if (whole_blocks > 0) tally.pairs_of_remainder = tally.pairs_of_block;
+  for (int i = 0; i < fan; ++i) {
+    SHARDKIT_RETURN_IF_ERROR(channel_.Wait(receives[i]));
+    Tally other;
+    std::memcpy(&other, Inbox(i), sizeof(other));
+    if (((other.flags ^ tally.flags) & Tally::kTwoParticipants) != 0) {
+      return EndGroupOverMixedCalls(behind(i));
     }
-    for (int i = 0; i < fan; ++i) {
-      std::memset(Outbox(i), 0, kHeaderBytes);
-      std::memcpy(Outbox(i), &tally, sizeof(tally));
-      const int64_t payload =
-          ride ? pack(ahead(i), Outbox(i) + kHeaderBytes) : 0;
-      sends[i] = channel_.PostSend(Lane::kVote, ahead(i), Outbox(i),
-                                   kHeaderBytes + payload);
+    tally.Merge(other);
+    tally.pairs_of_block ^= other.pairs_of_block;
+    if (i + 1 < whole_blocks) tally.pairs_of_remainder ^= other.pairs_of_block;
+    if (i + 1 == whole_blocks) {
+      tally.pairs_of_remainder ^= other.pairs_of_remainder;
     }
-    for (int i = 0; i < fan; ++i) {
-      SHARDKIT_RETURN_IF_ERROR(channel_.Wait(receives[i]));
-      Tally other;
-      std::memcpy(&other, Inbox(i), sizeof(other));
-      if (other.participants != count) {
-        // The rest of the group will never hear from one of the two.
-        return transport_.Fail(Invalid("ranks disagree on the operation: rank ",
-                                       members_[partner_ ? rank_ : behind(i)],
-                                       " is in Send or Receive, but rank ",
-                                       members_[partner_ ? behind(i) : rank_],
-                                       " is in a collective call"));
-      }
-      tally.Merge(other);
-    }
-    for (int i = 0; i < fan; ++i) {
-      SHARDKIT_RETURN_IF_ERROR(channel_.Wait(sends[i]));
-    }
+  }
+  for (int i = 0; i < fan; ++i) {
+    SHARDKIT_RETURN_IF_ERROR(channel_.Wait(sends[i]));
   }
   return absl::OkStatus();
 }
 
-// Two participants that are known to differ compare notes for everyone.
-absl::Status Agreement::ExplainMismatch(const Tally& tally, Describe describe) {
-  const auto [judge, witness] =
-      std::minmax(tally.with_lowest, tally.with_highest);
-  absl::Status difference;
-  if (Self() == judge || Self() == witness) {
-    Signature signature(Signature::Mode::kText);
-    describe(signature);
-    if (Self() == witness) {
-      SHARDKIT_RETURN_IF_ERROR(SendText({PeerAt(judge)}, signature.text()));
-    } else {
-      SHARDKIT_ASSIGN_OR_RETURN(const std::string theirs,
-                                ReceiveText(PeerAt(witness)));
-      difference = Invalid(FirstDifference(members_[rank_], signature.text(),
-                                           members_[PeerAt(witness)], theirs));
-    }
-  }
-  return Announce(judge, difference);
-}
-
-// Returns the speaker's `error` on every participant.
-absl::Status Agreement::Announce(int speaker, const absl::Status& error) {
-  if (Self() != speaker) {
-    SHARDKIT_ASSIGN_OR_RETURN(const std::string text,
-                              ReceiveText(PeerAt(speaker)));
-    return DecodeStatus(text);
-  }
-  std::vector<int> peers;
-  for (int i = 0; i < Count(); ++i) {
-    if (i != speaker) peers.push_back(PeerAt(i));
-  }
-  SHARDKIT_RETURN_IF_ERROR(SendText(peers, EncodeStatus(error)));
-  return error;
-}
-
-absl::Status Agreement::SendText(absl::Span<const int> peers,
-                                 const std::string& text) {
-  const auto size = static_cast<int64_t>(text.size());
-  std::vector<Channel::Ticket> tickets;
-  tickets.reserve(2 * peers.size());
-  for (const int peer : peers) {
-    tickets.push_back(channel_.PostSend(
-        Lane::kData, peer, reinterpret_cast<const std::byte*>(&size),
-        sizeof(size)));
-    tickets.push_back(channel_.PostSend(
-        Lane::kData, peer, reinterpret_cast<const std::byte*>(text.data()),
-        size));
-  }
-  for (const Channel::Ticket ticket : tickets) {
-    SHARDKIT_RETURN_IF_ERROR(channel_.Wait(ticket));
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> Agreement::ReceiveText(int peer) {
-  int64_t size = 0;
-  SHARDKIT_RETURN_IF_ERROR(channel_.Wait(channel_.PostReceive(
-      Lane::kData, peer, reinterpret_cast<std::byte*>(&size), sizeof(size))));
-  std::string text(size, '\0');
-  SHARDKIT_RETURN_IF_ERROR(channel_.Wait(channel_.PostReceive(
-      Lane::kData, peer, reinterpret_cast<std::byte*>(text.data()), size)));
-  return text;
+// One of this rank and `peer` is in a call between two, and the other is in a
+// collective. The rest of the group will never hear from the first.
+absl::Status Agreement::EndGroupOverMixedCalls(int peer) {
+  return transport_.Fail(absl::AbortedError(absl::StrCat(
+      "ranks disagree on the operation: rank ",
+      members_[partner_ ? rank_ : peer], " is in Send or Receive, but rank ",
+      members_[partner_ ? peer : rank_], " is in a collective call")));
 }
 
 }  // namespace shardkit::internal

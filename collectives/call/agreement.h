@@ -1,49 +1,64 @@
 #ifndef SHARDKIT_COLLECTIVES_CALL_AGREEMENT_H_
 #define SHARDKIT_COLLECTIVES_CALL_AGREEMENT_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "shardkit/collectives/call/operation.h"
 #include "shardkit/collectives/call/signature.h"
 #include "shardkit/collectives/transport/transport.h"
 
 namespace shardkit::internal {
 
-// The step that opens every call: each participant learns whether all have
-// valid arguments and the same signature. It takes log8(N) rounds. Where that
-// is one round, small payloads ride along and need no further message.
+// The step that opens every call: each participant votes, and learns whether
+// all have valid arguments and the same signature. It takes log8(N) rounds.
+// Where that is one round, a vote can carry a small payload, which then needs
+// no message of its own.
 class Agreement {
  public:
-  // Writes the payload for a peer and returns its size.
-  using PackPayload = absl::FunctionRef<int64_t(int peer, std::byte* out)>;
+  static constexpr int kRadix = 8;
+
+  struct Vote {
+    absl::Status problem;  // If this is an error, the rest is ignored.
+    Digest digest = {};
+    uint64_t pairs = 0;  // As Signature::pairs.
+    bool may_fail_later = false;
+    const Note* note = nullptr;  // For the partner.
+  };
+
+  struct Verdict {
+    bool pairs_match;
+    bool any_may_fail_later;
+  };
 
   // `members` are global ranks, and `rank` is our index among them.
   Agreement(Transport& transport, Channel& channel,
             absl::Span<const int> members, int rank, int64_t chunk_bytes);
 
-  // The most bytes that can ride to each peer, perhaps 0. `partner` is set for
-  // a call between just two members.
+  // The largest payload for each peer, perhaps 0. `partner` is set for a call
+  // between just two members. Any thread may call this.
   int64_t PayloadLimit(std::optional<int> partner) const;
 
-  // Returns OK on all participants or on none. Where `own` is an error, that is
-  // the result, and `describe` and `pack` are not called.
-  absl::Status Reach(std::optional<int> partner, const absl::Status& own,
-                     Describe describe, PackPayload pack, bool may_fail_later);
+  // Starts an agreement, with no payloads so far.
+  void Open(std::optional<int> partner);
 
-  // Closes a call. If any participant passed `may_fail_later`, this is a second
-  // agreement, on `outcome`. Otherwise it does nothing.
-  absl::Status Confirm(const absl::Status& outcome);
+  // Where to write the payload for `peer`.
+  std::byte* AddPayload(int peer, int64_t bytes);
 
-  // What `peer` packed for this rank. Valid until the next Reach.
+  // Succeeds on all participants or on none. If the digests differ, two
+  // participants call `describe` to find out how.
+  absl::StatusOr<Verdict> Reach(const Vote& vote, Describe describe);
+
+  // What the others' votes carried. Valid until the next Open.
   const std::byte* PayloadFrom(int peer) const;
+  void ReadNote(Note& note) const;
 
  private:
   struct Tally;
@@ -54,8 +69,12 @@ class Agreement {
   std::byte* Outbox(int index) const;
   std::byte* Inbox(int index) const;
 
-  absl::Status Disseminate(Tally& tally, PackPayload pack);
-  absl::Status ExplainMismatch(const Tally& tally, Describe describe);
+  absl::Status RunRound(int distance, Tally& tally);
+  absl::Status EndGroupOverMixedCalls(int peer);
+
+  // In agreement_errors.cc.
+  absl::Status ShareError(int failed, const absl::Status& own);
+  absl::Status ExplainMismatch(int one, int another, Describe describe);
   absl::Status Announce(int speaker, const absl::Status& error);
   absl::Status SendText(absl::Span<const int> peers, const std::string& text);
   absl::StatusOr<std::string> ReceiveText(int peer);
@@ -65,10 +84,11 @@ class Agreement {
   const absl::Span<const int> members_;
   const int rank_;
   const int64_t payload_limit_;
-  const int boxes_;  // Each way.
+  const int64_t box_bytes_;
+  const int boxes_;  // Each way: one for each peer of a round.
   const std::unique_ptr<std::byte[]> storage_;
   std::optional<int> partner_;
-  bool needs_confirming_ = false;
+  std::array<int64_t, kRadix> outbox_bytes_{};  // After the header.
 };
 
 }  // namespace shardkit::internal

@@ -13,7 +13,8 @@
 #include "shardkit/base/process_id.h"
 #include "shardkit/base/rank_list.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/collectives/engine/engine.h"
+#include "shardkit/collectives/call/call.h"
+#include "shardkit/collectives/call/usage_counters.h"
 
 namespace shardkit::internal {
 namespace {
@@ -23,7 +24,41 @@ bool LogIsOn() {
   return value != nullptr && *value != '\0' && absl::string_view(value) != "0";
 }
 
+absl::Status AddClosedNotice(const absl::Status& error) {
+  const absl::Status longer = CatchExceptions([&] {
+    return absl::Status(
+        error.code(),
+        absl::StrCat(error.message(), "; this group is now closed"));
+  });
+  return longer.code() == error.code() ? longer : error;
+}
+
+class FunctionOperation final : public Operation {
+ public:
+  FunctionOperation(absl::string_view name, std::optional<int> partner,
+                    Communicator::Build build, internal::Describe describe)
+      : Operation(name, partner), build_(build), describe_(describe) {}
+
+  absl::Status Build(Exchange& exchange) override { return build_(exchange); }
+  void Describe(Signature& signature) const override { describe_(signature); }
+
+ private:
+  Communicator::Build build_;
+  internal::Describe describe_;
+};
+
 }  // namespace
+
+struct Communicator::State {
+  explicit State(const Communicator& group)
+      : context(*group.transport_, group.id_, group.members_, group.rank_,
+                group.options_),
+        plain_call(context) {}
+
+  CallContext context;
+  internal::Call plain_call;
+  UsageCounters counters;
+};
 
 std::shared_ptr<Communicator> Communicator::Create(
     std::shared_ptr<Transport> transport, const GroupOptions& options,
@@ -48,14 +83,20 @@ Communicator::Communicator(std::shared_ptr<Transport> transport,
       rank_(rank),
       process_(ProcessId()),
       log_(LogIsOn()),
-      channel_(transport_->OpenChannel(id, members_)),
-      agreement_(*transport_, *channel_, members_, rank, options_.chunk_bytes) {
-  for (int i = 0; i < size(); ++i) index_of_[members_[i]] = i;
+      index_of_(*std::max_element(members_.begin(), members_.end()) + 1, -1),
+      state_(std::make_unique<State>(*this)) {
+  for (int i = 0; i < size(); ++i) {
+    everyone_.push_back(i);
+    index_of_[members_[i]] = i;
+  }
 }
 
+Communicator::~Communicator() = default;
+
 absl::StatusOr<int> Communicator::IndexOf(GlobalRank rank) const {
-  const auto found = index_of_.find(rank.value());
-  if (found != index_of_.end()) return found->second;
+  const auto index = static_cast<size_t>(rank.value());
+  if (index < index_of_.size() && index_of_[index] >= 0)
+    return index_of_[index];
   return Invalid("rank ", rank.value(), " is not in the group, which has ",
                  RankList(members_));
 }
@@ -67,134 +108,127 @@ absl::Status Communicator::CheckRank(absl::string_view what,
                  size() - 1);
 }
 
-absl::Status Communicator::Call(absl::string_view operation, Prepare prepare,
+int64_t Communicator::payload_limit() const {
+  return state_->context.agreement.PayloadLimit({});
+}
+
+absl::Status Communicator::Call(absl::string_view name, Build build,
                                 Describe describe, std::optional<int> partner) {
+  return Run(FunctionOperation(name, partner, build, describe));
+}
+
+absl::Status Communicator::Run(Operation& operation) {
+  return Run(operation, /*prepared=*/nullptr);
+}
+
+std::unique_ptr<Call> Communicator::Prepare(Operation& operation) {
+  if (!CheckCaller(operation).ok()) return nullptr;
+  auto call = std::make_unique<internal::Call>(state_->context);
+  call->Prepare(operation);
+  return call;
+}
+
+absl::Status Communicator::CheckCaller(const Operation& operation) const {
   if (process_ != ProcessId()) {
-    return InContext(operation, absl::FailedPreconditionError(
-                                    "a forked child cannot use its parent's "
-                                    "group"));
+    return absl::FailedPreconditionError(
+        "a forked child cannot use its parent's group");
   }
-  if (busy_.exchange(true, std::memory_order_acquire)) {
-    return InContext(operation,
-                     absl::FailedPreconditionError(
-                         "the group is already in a call; give each thread a "
-                         "subgroup of its own"));
-  }
+  const std::optional<int> partner = operation.partner();
+  if (!partner) return absl::OkStatus();
+  if (*partner == rank_) return Invalid("the peer is this rank itself");
+  return CheckRank("the peer", GroupRank(*partner));
+}
+
+absl::Status Communicator::Run(Operation& operation, internal::Call* prepared) {
+  const absl::Status refusal = CatchExceptions([&]() -> absl::Status {
+    SHARDKIT_RETURN_IF_ERROR(CheckCaller(operation));
+    if (!busy_.exchange(true, std::memory_order_acquire))
+      return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        "the group is already in a call; give each thread a subgroup of its "
+        "own");
+  });
+  if (!refusal.ok()) return InContext(operation.name(), refusal);
+
   const auto start = std::chrono::steady_clock::now();
-  Bytes bytes;
-  absl::Status status = channel_->BeginCall(partner);
-  if (status.ok()) {
-    bool finished = false;
-    status = CatchExceptions([&] {
-      absl::Status result =
-          CallAlone(operation, prepare, describe, partner, bytes);
-      finished = true;
-      return result;
-    });
-    if (!finished) {
-      status = transport_->Fail(Annotate(status, "rank ", members_[rank_]));
-    }
-    channel_->EndCall();
-  }
-  Record(operation, status, bytes,
-         absl::FromChrono(std::chrono::steady_clock::now() - start));
-  busy_.store(false, std::memory_order_release);
-  if (!status.ok() && status == transport_->status()) {
-    status = absl::Status(
-        status.code(),
-        absl::StrCat(status.message(), "; this group is now closed"));
-  }
-  return InContext(operation, status);
-}
-
-absl::Status Communicator::CallAlone(absl::string_view operation,
-                                     Prepare prepare, Describe describe,
-                                     std::optional<int> partner, Bytes& bytes) {
-  Exchange exchange;
-  Pipeline pipeline(*channel_, exchange, rank_, size(),
-                    {options_.chunk_bytes, options_.window,
-                     agreement_.PayloadLimit(partner)});
-  const absl::Status own = CatchExceptions([&]() -> absl::Status {
-    SHARDKIT_RETURN_IF_ERROR(prepare(exchange));
-    return pipeline.Prepare();
-  });
-  SHARDKIT_RETURN_IF_ERROR(agreement_.Reach(
-      partner, own,
-      [&](Signature& signature) {
-        signature.Add("the operation", partner ? "Send or Receive" : operation);
-        describe(signature);
-      },
-      [&](int peer, std::byte* out) { return pipeline.PackPayload(peer, out); },
-      pipeline.uses_device()));
-  // If this throws, the scratch memory must outlive the open connections.
-  const absl::Status moved = CatchExceptions([&] {
-    return pipeline.Run([&](int peer) { return agreement_.PayloadFrom(peer); });
-  });
-  if (!moved.ok()) return transport_->Fail(moved);
-  SHARDKIT_RETURN_IF_ERROR(agreement_.Confirm(pipeline.device_status()));
-  bytes = BytesOf(exchange);
-  return absl::OkStatus();
-}
-
-Communicator::Bytes Communicator::BytesOf(const Exchange& exchange) const {
-  Bytes bytes;
-  for (const Stage& stage : exchange) {
-    for (const auto& [peer, outgoing] : stage.outgoing()) {
-      bytes.sent += outgoing.stream.size();
-    }
-    for (const auto& [leader, incoming] : stage.incoming()) {
-      for (const int peer : incoming.team) {
-        if (peer != rank_) bytes.received += incoming.stream.size();
-      }
-    }
-  }
-  return bytes;
-}
-
-void Communicator::Record(absl::string_view operation,
-                          const absl::Status& status, Bytes bytes,
-                          absl::Duration time) {
+  internal::Call& call = prepared != nullptr ? *prepared : state_->plain_call;
+  const absl::StatusOr<bool> moved =
+      RunAlone(operation, call, /*needs_preparing=*/prepared == nullptr);
+  const bool complete = moved.ok() && *moved;
+  const Exchange::Totals totals = complete ? call.totals() : Exchange::Totals();
+  Note note;
+  if (moved.ok() && !complete) state_->context.agreement.ReadNote(note);
+  if (prepared == nullptr) call.Trim();
+  const auto time = std::chrono::steady_clock::now() - start;
+  state_->counters.AddCall(moved.ok(), totals, time);
   if (log_) {
-    const std::string line =
-        absl::StrCat("shardkit: rank=", members_[rank_], " group_size=", size(),
-                     " operation=", operation, " transport=", TransportName(),
-                     " sent=", bytes.sent, " received=", bytes.received,
-                     " microseconds=", absl::ToInt64Microseconds(time),
-                     " status=", absl::StatusCodeToString(status.code()), "\n");
-    std::fputs(line.c_str(), stderr);
+    Log(operation.name(), moved.status(), totals,
+        std::chrono::duration_cast<std::chrono::microseconds>(time).count());
   }
-  const std::lock_guard lock(usage_mutex_);
-  ++usage_.calls;
-  usage_.failed_calls += status.ok() ? 0 : 1;
-  usage_.bytes.sent += bytes.sent;
-  usage_.bytes.received += bytes.received;
-  usage_.time += time;
+  busy_.store(false, std::memory_order_release);
+
+  if (complete) return absl::OkStatus();
+  if (moved.ok()) return operation.Reconcile(note);
+  absl::Status error = moved.status();
+  if (error == transport_->status()) error = AddClosedNotice(error);
+  return InContext(operation.name(), error);
+}
+
+absl::StatusOr<bool> Communicator::RunAlone(Operation& operation,
+                                            internal::Call& call,
+                                            bool needs_preparing) {
+  Channel& channel = *state_->context.channel;
+  absl::StatusOr<bool> moved = false;
+  try {
+    if (absl::Status begun = channel.BeginCall(operation.partner());
+        !begun.ok()) {
+      moved = std::move(begun);
+    } else {
+      if (needs_preparing) call.Prepare(operation);
+      moved = call.Run();
+    }
+  } catch (...) {
+    moved = AbandonCall(state_->context, CurrentExceptionAsStatus());
+  }
+  channel.EndCall();
+  return moved;
+}
+
+void Communicator::Log(absl::string_view operation, const absl::Status& status,
+                       const Exchange::Totals& moved,
+                       int64_t microseconds) const {
+  const int shared = CountSharedPeers();
+  const char* const transport =
+      shared == 0 ? "tcp" : (shared == size() - 1 ? "shm" : "shm+tcp");
+  CatchExceptions([&] {
+    const std::string line = absl::StrCat(
+        "shardkit: rank=", members_[rank_], " group_size=", size(),
+        " operation=", operation, " transport=", transport,
+        " sent=", moved.bytes_sent, " received=", moved.bytes_received,
+        " microseconds=", microseconds,
+        " status=", absl::StatusCodeToString(status.code()), "\n");
+    std::fputs(line.c_str(), stderr);
+    return absl::OkStatus();
+  }).IgnoreError();
 }
 
 int Communicator::CountSharedPeers() const {
-  const Ring* ring = channel_->ring();
   int count = 0;
-  for (int peer = 0; ring != nullptr && peer < size(); ++peer) {
-    if (peer != rank_ && ring->Reaches(peer)) ++count;
+  for (int peer = 0; peer < size(); ++peer) {
+    if (peer != rank_ && state_->context.channel->SharesMemoryWith(peer))
+      ++count;
   }
   return count;
 }
 
-absl::string_view Communicator::TransportName() const {
+GroupTransports Communicator::transports() const {
   const int shared = CountSharedPeers();
-  if (shared == 0) return "tcp";
-  return shared == size() - 1 ? "shm" : "shm+tcp";
+  return {shared, size() - 1 - shared, transport_->note()};
 }
 
-Communicator::Usage Communicator::usage() const {
-  const std::lock_guard lock(usage_mutex_);
-  return usage_;
-}
+GroupCounters Communicator::counters() const { return state_->counters.Read(); }
 
-void Communicator::ResetUsage() {
-  const std::lock_guard lock(usage_mutex_);
-  usage_ = {};
-}
+void Communicator::ResetUsage() { state_->counters.Reset(); }
 
 std::shared_ptr<Communicator> Communicator::Subgroup(std::vector<int> members,
                                                      uint64_t occasion) const {
@@ -220,10 +254,13 @@ absl::Status Communicator::InContext(absl::string_view operation,
 
 void Communicator::Abort(absl::string_view reason) {
   if (process_ != ProcessId()) return;
-  transport_
-      ->Fail(absl::AbortedError(
-          absl::StrCat("rank ", members_[rank_], " called Abort",
-                       reason.empty() ? "" : ": ", reason)))
+  const absl::Status error = CatchExceptions([&] {
+    return absl::AbortedError(absl::StrCat("rank ", members_[rank_],
+                                           " called Abort",
+                                           reason.empty() ? "" : ": ", reason));
+  });
+  (absl::IsAborted(error) ? transport_->Fail(error)
+                          : AbandonCall(state_->context, error))
       .IgnoreError();
 }
 

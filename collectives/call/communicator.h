@@ -4,77 +4,77 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "absl/time/time.h"
 #include "shardkit/base/rank.h"
-#include "shardkit/collectives/call/agreement.h"
+#include "shardkit/collectives/call/operation.h"
 #include "shardkit/collectives/call/signature.h"
 #include "shardkit/collectives/exchange/exchange.h"
 #include "shardkit/collectives/group_options.h"
-#include "shardkit/collectives/transport/transport.h"
+#include "shardkit/collectives/process_group.h"
 
 namespace shardkit::internal {
 
+class Call;
+class Transport;
+
 // What a ProcessGroup refers to: its members, and the one way to make a call.
-class Communicator {
+class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
-  using Prepare = absl::FunctionRef<absl::Status(Exchange&)>;
-
-  struct Bytes {
-    int64_t sent = 0;
-    int64_t received = 0;
-  };
-
-  // As GroupCounters.
-  struct Usage {
-    int64_t calls = 0;
-    int64_t failed_calls = 0;
-    Bytes bytes;
-    absl::Duration time;
-  };
+  using Build = absl::FunctionRef<absl::Status(Exchange&)>;
 
   // `members` are global ranks, and `rank` is our index among them. `id` is as
   // for Transport::OpenChannel.
   static std::shared_ptr<Communicator> Create(
       std::shared_ptr<Transport> transport, const GroupOptions& options,
       uint64_t id, std::vector<int> members, int rank);
+  ~Communicator();
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(members_.size()); }
   const std::vector<int>& members() const { return members_; }
   const std::vector<GlobalRank>& ranks() const { return ranks_; }
+  // The group ranks, from 0 up.
+  const std::vector<int>& everyone() const { return everyone_; }
 
   // Each returns InvalidArgument for a rank that is not a member. `what` names
   // the argument, as in "the root".
   absl::StatusOr<int> IndexOf(GlobalRank rank) const;
   absl::Status CheckRank(absl::string_view what, GroupRank rank) const;
 
-  // The most bytes to one peer that ride with a collective call's agreement.
-  // They are read before anything is written.
-  int64_t payload_limit() const { return agreement_.PayloadLimit({}); }
+  // The most bytes to one peer that travel with a collective call's vote. They
+  // are read before anything is written.
+  int64_t payload_limit() const;
 
-  // Makes one call among all members, or with `partner` alone.
-  //
-  // `prepare` checks the arguments, allocates, and lists this rank's transfers.
-  // If it succeeds, `describe` states whatever must be equal on all ranks for
-  // those transfers to match. Only if all ranks succeed and agree does any data
-  // get written. An error comes back with the operation and the rank in front.
-  absl::Status Call(absl::string_view operation, Prepare prepare,
-                    Describe describe, std::optional<int> partner = {});
+  // Prepares `operation` and runs it once. Data is written only if every rank
+  // has valid arguments and all agree. An error comes back with the operation
+  // and the rank in front.
+  absl::Status Run(Operation& operation);
+  absl::Status Run(Operation&& operation) { return Run(operation); }
 
-  // A subgroup of which this rank is a member. Does not communicate: `occasion`
-  // is NextOccasion() after a collective call that agreed on the subgroup.
+  // The same for an operation that is given as its Build and Describe.
+  absl::Status Call(absl::string_view name, Build build, Describe describe,
+                    std::optional<int> partner = {});
+
+  // The two halves of Run, for PreparedCall. Prepare may throw std::bad_alloc.
+  // It gives null for an operation that Run would refuse without communicating.
+  std::unique_ptr<internal::Call> Prepare(Operation& operation);
+  absl::Status Run(Operation& operation, internal::Call* prepared);
+
+  // A subgroup of which this rank is a member. Does not communicate: all
+  // members pass the same `occasion`, which differs from that of any other
+  // subgroup.
   std::shared_ptr<Communicator> Subgroup(std::vector<int> members,
                                          uint64_t occasion) const;
+
+  // Occasions are counted by the collective calls that agree on subgroups. Such
+  // a call may use UpcomingOccasion, and calls NextOccasion if it succeeds.
+  uint64_t UpcomingOccasion() const { return occasions_ + 1; }
   uint64_t NextOccasion() { return ++occasions_; }
 
   // Puts the operation and this rank before an error's message.
@@ -84,23 +84,22 @@ class Communicator {
   void Abort(absl::string_view reason);
   absl::Status status() const;
 
-  int CountSharedPeers() const;
-  std::string TransportNote() const { return transport_->note(); }
-
-  Usage usage() const;
+  GroupTransports transports() const;
+  GroupCounters counters() const;
   void ResetUsage();
 
  private:
+  struct State;
+
   Communicator(std::shared_ptr<Transport> transport, GroupOptions options,
                uint64_t id, std::vector<int> members, int rank);
 
-  absl::Status CallAlone(absl::string_view operation, Prepare prepare,
-                         Describe describe, std::optional<int> partner,
-                         Bytes& bytes);
-  absl::string_view TransportName() const;
-  Bytes BytesOf(const Exchange& exchange) const;
-  void Record(absl::string_view operation, const absl::Status& status,
-              Bytes bytes, absl::Duration time);
+  absl::Status CheckCaller(const Operation& operation) const;
+  absl::StatusOr<bool> RunAlone(Operation& operation, internal::Call& call,
+                                bool needs_preparing);
+  int CountSharedPeers() const;
+  void Log(absl::string_view operation, const absl::Status& status,
+           const Exchange::Totals& moved, int64_t microseconds) const;
 
   const std::shared_ptr<Transport> transport_;
   const GroupOptions options_;
@@ -110,13 +109,11 @@ class Communicator {
   const int rank_;
   const int process_;  // That owns the connections and their threads.
   const bool log_;
-  absl::flat_hash_map<int, int> index_of_;
-  const std::unique_ptr<Channel> channel_;
-  Agreement agreement_;
+  std::vector<int> everyone_;
+  std::vector<int> index_of_;  // By global rank, or -1.
   std::atomic<bool> busy_{false};
   std::atomic<uint64_t> occasions_{0};
-  mutable std::mutex usage_mutex_;
-  Usage usage_;
+  const std::unique_ptr<State> state_;
 };
 
 }  // namespace shardkit::internal

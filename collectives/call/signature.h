@@ -11,7 +11,7 @@
 
 namespace shardkit::internal {
 
-// Equal in every process for equal input, which absl::Hash is not. It guards
+// A hash that, unlike absl::Hash, is the same in every process. It guards
 // against mistakes, not against an adversary.
 using Digest = std::array<uint64_t, 2>;
 
@@ -41,6 +41,12 @@ class Signature {
   bool wants_text() const { return mode_ == Mode::kText; }
   void Explain(absl::string_view what, absl::string_view value);
 
+  // For a fact that only the two ends of one transfer know, such as the type of
+  // a piece. Each end passes the digest of its own version. Equal ones cancel,
+  // so the ends agree everywhere if all ranks' pairs() together make 0.
+  void AddPair(const Digest& fact) { pairs_ ^= fact[0] | 1; }
+  uint64_t pairs() const { return pairs_; }
+
   Digest digest() const { return digest_; }
   const std::string& text() const { return text_; }
 
@@ -53,6 +59,7 @@ class Signature {
 
   Mode mode_;
   Digest digest_ = {0x243f6a8885a308d3, 0x13198a2e03707344};
+  uint64_t pairs_ = 0;
   std::string subject_;
   std::string text_;
 };

@@ -1,75 +1,66 @@
 #include "shardkit/collectives/engine/accumulator.h"
 
 #include <cstring>
+#include <vector>
 
 namespace shardkit::internal {
 
-Accumulator::Accumulator(const Reduction& reduction, int rank,
-                         std::byte* scratch, int64_t slot_bytes,
-                         DeviceStaging* staging)
-    : reduction_(reduction),
-      rank_(rank),
-      staging_(staging),
-      kept_(scratch),
-      packed_(scratch + slot_bytes),
-      sums_(scratch + 2 * slot_bytes) {}
-
-void Accumulator::Add(const Stage::Incoming& incoming,
-                      const Stream::Message& message, int position,
-                      const std::byte* addend) {
-  const std::vector<int>& team = incoming.team;
-  const size_t next = position + 1;
-  const bool own_is_next = next < team.size() && team[next] == rank_;
-  if (position == 1 && team[0] == rank_) {
-    Fold(incoming, message, 0, Own(incoming, message));
-  }
-  if (position == 0 && !own_is_next) {
-    std::memcpy(kept_, addend, message.size);
-    addend = kept_;
-  }
-  Fold(incoming, message, position, addend);
-  if (own_is_next)
-    Fold(incoming, message, position + 1, Own(incoming, message));
+bool AddendWriter::IsOwn(int position) const {
+  const std::vector<int>& team = shared_.incoming->team;
+  return position < static_cast<int>(team.size()) &&
+         team[position] == shared_.rank;
 }
 
-const std::byte* Accumulator::Own(const Stage::Incoming& incoming,
-                                  const Stream::Message& message) {
-  if (incoming.own.on_device()) {
-    staging_->addends().Release();
-    return staging_->addends().Take(incoming.own, message);
-  }
-  if (const std::byte* own = incoming.own.Contiguous(message)) return own;
-  incoming.own.Pack(message, packed_);
-  return packed_;
+void AddendWriter::Expect(const Stream& stream, const Message& first) {
+  const int first_remote = IsOwn(0) ? 1 : 0;
+  if (position_ != first_remote) return;
+  shared_.result->Expect(stream, first);
+  if (shared_.own != nullptr) shared_.own->Expect(shared_.incoming->own, first);
 }
 
-void Accumulator::Fold(const Stage::Incoming& incoming,
-                       const Stream::Message& message, int position,
-                       const std::byte* addend) {
-  if (position == 0) {
-    first_ = addend;
-    return;
-  }
-  const bool first = position == 1;
-  const bool last = position + 1 == static_cast<int>(incoming.team.size());
-  const Stream& result = incoming.stream;
-  const auto step = [&](std::byte* out) {
-    const Reducer& reducer = reduction_.reducer;
-    reducer.Step(first ? first_ : sums_, addend, out,
-                 message.size / reducer.element_bytes(), first, last,
-                 reduction_.divisor);
-  };
-  if (!last) {
-    step(sums_);
-  } else if (result.on_device()) {
-    std::byte* const slot = staging_->results().Reserve();
-    step(slot);
-    staging_->results().Upload(result, message, slot);
-  } else if (std::byte* const out = result.Contiguous(message)) {
-    step(out);
+template <typename Use>
+void AddendWriter::WithOwnAddend(const Message& message, Use use) {
+  const Stream& own = shared_.incoming->own;
+  if (const std::byte* const loan = shared_.own->Lend(own, message)) {
+    use(loan);
+    shared_.own->Reclaim(loan);
   } else {
-    step(packed_);
-    result.Unpack(message, packed_);
+    shared_.own->Read(own, message, kept());
+    use(kept());
+  }
+}
+
+void AddendWriter::Write(const Stream&, const Message& message,
+                         const std::byte* addend) {
+  if (position_ == 1 && IsOwn(0)) {
+    WithOwnAddend(message,
+                  [&](const std::byte* own) { Fold(message, own, 1, addend); });
+  } else if (position_ > 0) {
+    Fold(message, position_ == 1 ? kept() : sums(), position_, addend);
+  } else if (!IsOwn(1)) {
+    std::memcpy(kept(), addend, message.size);
+  }
+  if (!IsOwn(position_ + 1)) return;
+  WithOwnAddend(message, [&](const std::byte* own) {
+    Fold(message, position_ == 0 ? addend : sums(), position_ + 1, own);
+  });
+}
+
+void AddendWriter::Fold(const Message& message, const std::byte* so_far,
+                        int position, const std::byte* addend) {
+  const auto& [reducer, divisor] = *shared_.reduction;
+  const Stream& result = shared_.incoming->stream;
+  const bool last =
+      position + 1 == static_cast<int>(shared_.incoming->team.size());
+  std::byte* const loan =
+      last ? shared_.result->Lend(result, message) : nullptr;
+  std::byte* const out = loan != nullptr ? loan : last ? packed() : sums();
+  reducer.Step(so_far, addend, out, message.size / reducer.element_bytes(),
+               /*first=*/position == 1, last, divisor);
+  if (loan != nullptr) {
+    shared_.result->Accept(result, message, loan);
+  } else if (last) {
+    shared_.result->Write(result, message, out);
   }
 }
 

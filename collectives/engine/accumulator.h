@@ -2,44 +2,69 @@
 #define SHARDKIT_COLLECTIVES_ENGINE_ACCUMULATOR_H_
 
 #include <cstddef>
-#include <cstdint>
 
 #include "shardkit/collectives/exchange/exchange.h"
-#include "shardkit/collectives/exchange/stream.h"
-#include "shardkit/collectives/transport/cuda/staging.h"
+#include "shardkit/collectives/transport/scratch.h"
+#include "shardkit/collectives/transport/tensor_access.h"
 
 namespace shardkit::internal {
 
-// Reduces one message at a time as its addends arrive, always in the order of
-// the team, so that the result does not depend on timing.
-class Accumulator {
+// Takes the messages of one remote member of a reduction's team, and folds each
+// into a running result. The engine delivers all addends of one message in the
+// order of the team before any of the next, so the result does not depend on
+// timing. The last addend writes it.
+class AddendWriter final : public StreamWriter {
  public:
-  // The scratch memory that it needs, in multiples of the largest message.
-  static constexpr int kSlots = 4;
+  // The slots of Shared::running.
+  static constexpr int kRunningSlots = 4;
 
-  // `staging` is null unless some stream is on a device.
-  Accumulator(const Reduction& reduction, int rank, std::byte* scratch,
-              int64_t slot_bytes, DeviceStaging* staging);
+  // What the writers of one team have in common.
+  struct Shared {
+    const Reduction* reduction;
+    const Stage::Incoming* incoming;
+    int rank;
+    StreamReader* own;  // Null if this rank is not in the team.
+    StreamWriter* result;
+    // Holds the running result between addends. Every team uses the same.
+    const ScratchSlots* running;
+  };
 
-  // Takes the addend of team member `position`, which is not this rank. All of
-  // one message's must come in order before any of the next message's. The last
-  // one writes the result.
-  void Add(const Stage::Incoming& incoming, const Stream::Message& message,
-           int position, const std::byte* addend);
+  // `loans` are for a route that needs memory to receive an addend into.
+  AddendWriter(const Shared& shared, int position, ScratchSlots& loans)
+      : shared_(shared), position_(position), loans_(&loans) {}
+
+  void Expect(const Stream& stream, const Message& first) override;
+  void Write(const Stream& stream, const Message& message,
+             const std::byte* addend) override;
+  std::byte* Lend(const Stream&, const Message&) override {
+    return loans_->Take();
+  }
+  void Accept(const Stream& stream, const Message& message,
+              const std::byte* addend) override {
+    Write(stream, message, addend);
+    loans_->GiveBack();
+  }
 
  private:
-  const std::byte* Own(const Stage::Incoming& incoming,
-                       const Stream::Message& message);
-  void Fold(const Stage::Incoming& incoming, const Stream::Message& message,
-            int position, const std::byte* addend);
+  // Holds the first addend until the second comes, or this rank's if strided.
+  std::byte* kept() const { return shared_.running->at(0); }
+  // Holds a result on its way to a strided tensor.
+  std::byte* packed() const { return shared_.running->at(1); }
+  // Two slots, since F16 and BF16 accumulate in F32.
+  std::byte* sums() const { return shared_.running->at(2); }
 
-  const Reduction& reduction_;
-  const int rank_;
-  DeviceStaging* const staging_;
-  std::byte* const kept_;    // The first addend, until the second comes.
-  std::byte* const packed_;  // A strided own addend, or a strided result.
-  std::byte* const sums_;    // Two slots, as f16 accumulates in f32.
-  const std::byte* first_ = nullptr;
+  bool IsOwn(int position) const;
+
+  template <typename Use>
+  void WithOwnAddend(const Message& message, Use use);
+
+  // Combines `so_far` with the addend of `position`, which is at least 1.
+  void Fold(const Message& message, const std::byte* so_far, int position,
+            const std::byte* addend);
+
+  Shared shared_;
+  int position_;
+  ScratchSlots* loans_;
 };
 
 }  // namespace shardkit::internal

@@ -3,70 +3,97 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "shardkit/collectives/engine/stage_run.h"
+#include "shardkit/base/reusable_list.h"
+#include "shardkit/collectives/engine/accumulator.h"
+#include "shardkit/collectives/engine/transfer_queue.h"
 #include "shardkit/collectives/exchange/exchange.h"
-#include "shardkit/collectives/transport/cuda/staging.h"
+#include "shardkit/collectives/transport/route.h"
+#include "shardkit/collectives/transport/scratch.h"
+#include "shardkit/collectives/transport/tensor_access.h"
 #include "shardkit/collectives/transport/transport.h"
-#include "shardkit/tensor/tensor.h"
 
 namespace shardkit::internal {
 
-// Carries out an Exchange with a fixed amount of scratch memory.
-class Pipeline {
+// Runs an Exchange: cuts its streams into messages, and moves each over its
+// stream's route. It knows routes and tensors only through their interfaces.
+//
+// A route has room for few messages, and may not complete a send before its
+// receiver is ready, so a careless order would deadlock. Therefore every
+// message has a Turn. Each rank starts its messages in that order and blocks
+// only on its earliest, so both ends are always at work on the earliest of all.
+class Engine {
  public:
-  struct Limits {
-    int64_t chunk_bytes;
-    int window;
-    // Streams of the first stage up to this size ride with the agreement.
-    int64_t payload_bytes;
-  };
+  using ChooseRoute =
+      absl::FunctionRef<Route&(size_t stage, int peer, const Stream&)>;
 
-  Pipeline(Channel& channel, const Exchange& exchange, int rank, int size,
-           Limits limits);
+  // `rank` and `size` are this rank's in the group.
+  Engine(int rank, int size, int64_t chunk_bytes)
+      : rank_(rank), size_(size), chunk_bytes_(chunk_bytes) {}
 
-  // Allocates, and waits for the caller's CUDA streams. Call this before the
-  // agreement, so that a failure can vote.
-  absl::Status Prepare();
+  // Settles each stream's route and order, and tells `scratch` what a run will
+  // need. All allocation happens here, and reuses that of the last time.
+  // `exchange`, `access` and `scratch` must stay as they are for every run.
+  void Prepare(const Exchange& exchange, ChooseRoute choose,
+               TensorAccess& access, Scratch& scratch);
 
-  // A device's errors do not stop Run, which goes on with unspecified bytes so
-  // that no peer is left waiting. The ranks must then agree on the outcome.
-  bool uses_device() const { return staging_ != nullptr; }
-  absl::Status device_status() const {
-    return uses_device() ? staging_->status() : absl::OkStatus();
-  }
+  // The first step of a run: sends the streams that travel with the vote.
+  void SendWithVote();
 
-  // As Agreement::PackPayload.
-  int64_t PackPayload(int peer, std::byte* out) const;
-
-  // Returns once this rank has all its data and its peers have all theirs from
-  // it. So a process may exit straight afterwards, resetting its connections.
-  absl::Status Run(PayloadFrom payload_from);
+  // The rest, once the ranks have agreed. Returns when this rank has all its
+  // data, and may exit. An error means that the transport has failed.
+  absl::Status Run(Channel& channel);
 
  private:
-  absl::Status AllocateScratch();
+  // The transfers in one direction of one route.
+  struct Queue {
+    Route* route = nullptr;
+    bool sends = false;
+    size_t streams = 0;
+    // The next message of each stream that has one, in the order of turns.
+    TransferQueue waiting;
+    TransferQueue started;
 
-  int64_t RiddenBytes(const Stage& stage) const {
-    return &stage == &exchange_.front() ? payload_bytes_ : 0;
-  }
+    void Clear();
+  };
 
-  // Whether a stream is posted on the network, rather than riding with the
-  // agreement or going through the ring.
-  bool IsPosted(const Stage& stage, const Stream& stream, int peer) const;
+  // A stream's first message.
+  struct Opening {
+    size_t stage;
+    size_t queue;
+    TurnedTransfer first;
+  };
 
-  Channel& channel_;
-  const Exchange& exchange_;
-  const int64_t payload_bytes_;
-  StageContext context_;
-  Tensor scratch_;
-  std::unique_ptr<DeviceStaging> staging_;
+  // In engine_prepare.cc.
+  Opening& Open(size_t stage, Route& route, bool sends, int peer,
+                const Stream& stream);
+  StreamUse UseOf(const Opening& opening) const;
+  void OpenReceives(size_t stage, const Stage::Incoming& incoming,
+                    ChooseRoute choose, Scratch& scratch);
+  AddendWriter::Shared PrepareTeam(const Stage& stage,
+                                   const Stage::Incoming& incoming,
+                                   Scratch& scratch);
 
-  // The peers of posted streams.
-  std::vector<int> receivers_;
-  std::vector<int> senders_;
+  // In engine_run.cc.
+  absl::Status RunStage(const Stage& stage, Channel& channel);
+  void StartWhatFits(Queue& queue) const;
+  Queue* Earliest(bool with_sends);
+  bool FinishSend(const Stage& stage, Queue& queue);
+  absl::Status WaitFor(Queue& queue);
+
+  const int rank_;
+  const int size_;
+  const int64_t chunk_bytes_;
+
+  const Exchange* exchange_ = nullptr;
+  TensorAccess* access_ = nullptr;
+  ReusableList<Queue> queues_;
+  std::vector<Opening> with_vote_;  // Sends only.
+  std::vector<Opening> openings_;   // All others. Both by stage, then by turn.
+  std::vector<AddendWriter> addends_;
 };
 
 }  // namespace shardkit::internal

@@ -1,8 +1,8 @@
 #include "shardkit/collectives/exchange/buffer_checks.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <string>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
@@ -13,38 +13,19 @@
 #include "shardkit/tensor/kernels/aliasing.h"
 
 namespace shardkit::internal {
-namespace {
 
-// The addresses between a view's first and last byte.
-struct Extent {
-  uintptr_t begin;
-  uintptr_t end;
-  const StridedArray* view;
-  bool output;
-  size_t index;  // In its list.
-
-  std::string ToString() const {
-    return absl::StrCat(output ? "output " : "input ", index, " (of shape ",
-                        view->shape().ToString(), ")");
+bool SameView(const StridedArray& a, const StridedArray& b) {
+  if (a.data() != b.data() || a.dtype() != b.dtype() ||
+      a.shape() != b.shape()) {
+    return false;
   }
-};
-
-Extent ExtentOf(const StridedArray& view, bool output, size_t index) {
-  const auto begin = reinterpret_cast<uintptr_t>(view.data());
-  return {begin, begin + SpanBytes(view), &view, output, index};
-}
-
-}  // namespace
-
-bool SameView(const ConstTensorView& a, const ConstTensorView& b) {
-  if (a.data() != b.data() || TypeOf(a) != TypeOf(b)) return false;
   for (int d = 0; d < a.ndim(); ++d) {
     if (a.shape()[d] > 1 && a.strides()[d] != b.strides()[d]) return false;
   }
   return true;
 }
 
-absl::Status CheckType(absl::string_view what, const ConstTensorView& view,
+absl::Status CheckType(absl::string_view what, const StridedArray& view,
                        const TensorType& expected) {
   if (view.dtype() == expected.dtype && view.shape() == expected.shape) {
     return absl::OkStatus();
@@ -59,31 +40,35 @@ absl::Status CheckCount(absl::string_view what, size_t count, size_t expected) {
 }
 
 absl::Status CheckBuffers(absl::Span<const ConstTensorView> inputs,
-                          absl::Span<const TensorView> outputs) {
-  absl::InlinedVector<Extent, 4> extents;
-  extents.reserve(inputs.size() + outputs.size());
+                          absl::Span<const TensorView> outputs,
+                          absl::Span<const size_t> in_place) {
   for (const ConstTensorView& input : inputs) {
     SHARDKIT_RETURN_IF_ERROR(CheckAccessible(input));
-    if (input.num_elements() > 0)
-      extents.push_back(ExtentOf(input, false, &input - inputs.data()));
   }
   if (outputs.empty()) return absl::OkStatus();
+  absl::InlinedVector<ArrayUse, 8> uses;
+  uses.reserve(inputs.size() + outputs.size());
   for (const TensorView& output : outputs) {
     SHARDKIT_RETURN_IF_ERROR(CheckWritable(output));
-    if (output.num_elements() > 0)
-      extents.push_back(ExtentOf(output, true, &output - outputs.data()));
+    uses.push_back({&output, /*written=*/true});
   }
-  std::sort(extents.begin(), extents.end(),
-            [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
-  for (auto* a = extents.begin(); a != extents.end(); ++a) {
-    for (auto* b = a + 1; b != extents.end() && b->begin < a->end; ++b) {
-      if ((a->output || b->output) && MayShareMemory(*a->view, *b->view)) {
-        return Invalid((a->output ? a : b)->ToString(), " shares memory with ",
-                       (a->output ? b : a)->ToString());
-      }
-    }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (std::binary_search(in_place.begin(), in_place.end(), i)) continue;
+    uses.push_back({&inputs[i], /*written=*/false});
   }
-  return absl::OkStatus();
+  const auto found = FindSharedMemory(uses);
+  if (!found) return absl::OkStatus();
+  const auto name = [&](size_t use) {
+    const auto& [array, written] = uses[use];
+    const size_t index =
+        written ? use
+                : static_cast<const ConstTensorView*>(array) - inputs.data();
+    return absl::StrCat(written ? "output " : "input ", index, " (of shape ",
+                        array->shape().ToString(), ")");
+  };
+  auto [output, other] = *found;
+  if (!uses[output].written) std::swap(output, other);
+  return Invalid(name(output), " shares memory with ", name(other));
 }
 
 }  // namespace shardkit::internal

@@ -2,16 +2,14 @@
 #define SHARDKIT_COLLECTIVES_EXCHANGE_EXCHANGE_H_
 
 #include <cstdint>
-#include <list>
-#include <map>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "absl/types/span.h"
+#include "shardkit/base/reusable_list.h"
 #include "shardkit/collectives/exchange/stream.h"
 #include "shardkit/tensor/kernels/reduce.h"
-#include "shardkit/tensor/tensor.h"
+#include "shardkit/tensor/strided_array.h"
 
 namespace shardkit::internal {
 
@@ -20,79 +18,111 @@ struct Reduction {
   int64_t divisor = 1;
 };
 
-// One rank's share of transfers that may all happen at once. A stage either
-// copies or reduces. Peers are group ranks. Views have been checked, and
-// must outlive the exchange. Empty pieces are ignored.
+// One rank's transfers that may all happen at the same time. A stage either
+// copies or reduces. Peers are group ranks. The tensors have been checked, and
+// their memory must outlive the stage. Empty ranges are ignored.
 //
-// For each pair of ranks, the sender and the receiver must add pieces of the
+// For each pair of ranks, the sender and the receiver must add ranges of the
 // same sizes in the same order.
 class Stage {
  public:
   struct Outgoing {
+    int peer = 0;
     Stream stream;
     // For a reduction: the first rank of our team, and our place in the team.
     int team = 0;
     int position = 0;
+
+    void Clear() { stream.Clear(); }
   };
 
   struct Incoming {
     std::vector<int> team;  // For a copy, just the sender.
     Stream stream;
     Stream own;  // This rank's addends, if it is in the team.
+
+    void Clear();
   };
 
   struct LocalCopy {
-    ConstTensorView from;
-    TensorView to;
+    StridedArray from;
+    StridedArray to;
   };
 
-  Stage() = default;
-  explicit Stage(Reduction reduction) : reduction_(reduction) {}
-
   // For a stage that copies. The peer is never this rank.
-  void Send(int peer, Piece from);
-  void Receive(int peer, Piece to);
-  void Copy(const ConstTensorView& from, const TensorView& to);
+  void Send(int peer, ByteRange from);
+  void Receive(int peer, ByteRange to);
+  void Copy(const StridedArray& from, const StridedArray& to);
+
+  // For a tensor that already holds its result. Nothing moves, but the call
+  // still waits for the caller's work on its device.
+  void Keep(const StridedArray& tensor);
 
   // For a stage that reduces. A team lists two or more ranks in the order in
-  // which their addends are combined, and no rank is in two teams. Each member
-  // but the reducing rank contributes; if that rank is a member, it passes
-  // `own`, which may be the very same bytes as `to`.
-  void Contribute(int peer, int team_leader, int position, Piece from);
-  void Reduce(absl::Span<const int> team, std::optional<Piece> own, Piece to);
+  // which their addends are combined, and no rank is in two teams. The reducing
+  // rank calls Reduce, and each other member calls Contribute. If the reducing
+  // rank is a member it passes `own`, which may be the very same bytes as `to`.
+  void SetReduction(const Reduction& reduction) { reduction_ = reduction; }
+  void Contribute(int peer, int team_leader, int position, ByteRange from);
+  void Reduce(absl::Span<const int> team, std::optional<ByteRange> own,
+              ByteRange to);
+
+  void Clear();
 
   const std::optional<Reduction>& reduction() const { return reduction_; }
-  const std::map<int, Outgoing>& outgoing() const { return outgoing_; }
-  const std::map<int, Incoming>& incoming() const { return incoming_; }
-  const std::vector<LocalCopy>& copies() const { return copies_; }
-  // Those with a side on a CUDA device, which are not in copies().
+  const ReusableList<Outgoing>& outgoing() const { return outgoing_; }
+  const ReusableList<Incoming>& incoming() const { return incoming_; }
+  const std::vector<LocalCopy>& host_copies() const { return host_copies_; }
+  // Those with either side on a CUDA device.
   const std::vector<LocalCopy>& device_copies() const { return device_copies_; }
 
   bool empty() const {
-    return outgoing_.empty() && incoming_.empty() && copies_.empty() &&
+    return outgoing_.empty() && incoming_.empty() && host_copies_.empty() &&
            device_copies_.empty();
   }
 
-  // The CUDA devices of all that it was given, even a piece that is already in
-  // place: the call must wait for the caller's work on that one too.
-  const std::set<int>& devices() const { return devices_; }
-  bool uses_device() const { return !devices_.empty(); }
+  // The CUDA devices of all the tensors that it was given.
+  const std::vector<int>& devices() const { return devices_; }
 
  private:
-  void Append(Stream& stream, Piece piece);
+  void Append(Stream& stream, ByteRange range);
+  void NoteDevice(int device);
 
   std::optional<Reduction> reduction_;
-  std::map<int, Outgoing> outgoing_;  // By peer.
-  std::map<int, Incoming> incoming_;  // By the team's first rank.
-  std::vector<LocalCopy> copies_;
+  ReusableList<Outgoing> outgoing_;
+  ReusableList<Incoming> incoming_;
+  // Places in those lists, or -1: by peer, and by the team's first rank.
+  std::vector<int> outgoing_index_;
+  std::vector<int> incoming_index_;
+  std::vector<LocalCopy> host_copies_;
   std::vector<LocalCopy> device_copies_;
-  std::set<int> devices_;
+  std::vector<int> devices_;
 };
 
 // All that one rank moves in one call. It finishes a stage before it starts the
 // next, so a later stage may send what an earlier one received. Every rank must
 // have the same number of stages, however idle it is in some.
-using Exchange = std::list<Stage>;
+class Exchange {
+ public:
+  // References to earlier stages become invalid.
+  Stage& AddStage() { return stages_.Add(); }
+
+  // Keeps its memory for the next call.
+  void Clear() { stages_.Clear(); }
+
+  const ReusableList<Stage>& stages() const { return stages_; }
+
+  struct Totals {
+    int64_t bytes_sent = 0;
+    int64_t bytes_received = 0;
+    size_t entries = 0;  // Ranges and local copies.
+    bool uses_device = false;
+  };
+  Totals TotalsFor(int rank) const;
+
+ private:
+  ReusableList<Stage> stages_;
+};
 
 }  // namespace shardkit::internal
 

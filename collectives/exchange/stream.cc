@@ -5,25 +5,31 @@
 
 namespace shardkit::internal {
 
-void Stream::Append(Piece piece) {
-  size_ += piece.range.size();
-  on_device_ |= piece.bytes.on_device();
-  pieces_.push_back(std::move(piece));
+void Stream::Append(ByteRange range) {
+  size_ += range.part.size();
+  on_device_ |= range.bytes.on_device();
+  ranges_.push_back(std::move(range));
+}
+
+void Stream::Clear() {
+  ranges_.clear();
+  size_ = 0;
+  on_device_ = false;
 }
 
 Stream::Message Stream::Next(const Message& previous,
                              int64_t chunk_bytes) const {
-  Message next{previous.piece, previous.offset + previous.size, 0};
-  const auto size_of = [&](size_t i) { return pieces_[i].range.size(); };
-  while (next.piece < pieces_.size() && next.offset >= size_of(next.piece)) {
-    next.offset -= size_of(next.piece++);
+  Message next{previous.range, previous.offset + previous.size, 0};
+  const auto size_of = [&](size_t i) { return ranges_[i].part.size(); };
+  while (next.range < ranges_.size() && next.offset >= size_of(next.range)) {
+    next.offset -= size_of(next.range++);
   }
   const int64_t large = chunk_bytes / 2;
-  if (next.piece < pieces_.size() && size_of(next.piece) >= large) {
-    next.size = std::min(chunk_bytes, size_of(next.piece) - next.offset);
+  if (next.range < ranges_.size() && size_of(next.range) >= large) {
+    next.size = std::min(chunk_bytes, size_of(next.range) - next.offset);
     return next;
   }
-  for (size_t i = next.piece; i < pieces_.size() && size_of(i) < large &&
+  for (size_t i = next.range; i < ranges_.size() && size_of(i) < large &&
                               next.size + size_of(i) <= chunk_bytes;
        ++i) {
     next.size += size_of(i);
@@ -32,18 +38,17 @@ Stream::Message Stream::Next(const Message& previous,
 }
 
 std::byte* Stream::Contiguous(const Message& message) const {
-  const Piece& piece = pieces_[message.piece];
-  std::byte* first = piece.bytes.contiguous();
-  if (first == nullptr || message.offset + message.size > piece.range.size()) {
+  const ByteRange& range = ranges_[message.range];
+  std::byte* first = range.bytes.contiguous();
+  if (first == nullptr || message.offset + message.size > range.part.size()) {
     return nullptr;
   }
-  return first + piece.range.begin + message.offset;
+  return first + range.part.begin + message.offset;
 }
 
 bool Stream::NeedsPacking() const {
-  if (on_device_) return false;
-  return pieces_.size() > 1 ||
-         (pieces_.size() == 1 && pieces_[0].bytes.contiguous() == nullptr);
+  return ranges_.size() > 1 ||
+         (ranges_.size() == 1 && ranges_[0].bytes.contiguous() == nullptr);
 }
 
 void Stream::Pack(const Message& message, std::byte* out) const {

@@ -8,45 +8,47 @@
 
 #include "shardkit/base/relay.h"
 #include "shardkit/tensor/kernels/byte_view.h"
-#include "shardkit/tensor/tensor.h"
+#include "shardkit/tensor/strided_array.h"
 
 namespace shardkit::internal {
 
-// Consecutive bytes of a view's elements, in row-major order.
-struct Piece {
-  explicit Piece(const ConstTensorView& view)
-      : bytes(view), range{0, bytes.size()} {}
-  Piece(const ConstTensorView& view, Relay::Range part)
-      : bytes(view), range(part) {}
+// Consecutive bytes of a tensor's elements, taken in row-major order.
+struct ByteRange {
+  explicit ByteRange(const StridedArray& tensor)
+      : bytes(tensor), part{0, bytes.size()} {}
+  ByteRange(const StridedArray& tensor, Relay::Range part)
+      : bytes(tensor), part(part) {}
 
   ByteView bytes;
-  Relay::Range range;
+  Relay::Range part;
 };
 
-// The pieces that one rank sends to another, or receives from it, in order.
-// Both ends list pieces of the same sizes, though with strides of their own.
+// All the bytes that one rank sends to another in a stage, or receives from it.
+// Both ends list ranges of the same sizes, though with strides of their own.
 class Stream {
  public:
-  // `size` bytes, starting `offset` bytes into piece number `piece`.
+  // The part of a stream that travels at one time: `size` bytes, starting
+  // `offset` bytes into range number `range`.
   struct Message {
-    size_t piece = 0;
+    size_t range = 0;
     int64_t offset = 0;
     int64_t size = 0;
   };
 
-  void Append(Piece piece);
+  void Append(ByteRange range);
+  void Clear();
 
   int64_t size() const { return size_; }
+  size_t num_ranges() const { return ranges_.size(); }
 
-  // Whether any piece is on a CUDA device. Such a stream is copied by a
-  // DeviceStaging, and not by the methods here.
+  // Whether any range is on a CUDA device, where Pack and Unpack cannot reach.
   bool on_device() const { return on_device_; }
 
   // The whole stream as one message.
   Message All() const { return {0, 0, size_}; }
 
   // The message after `previous`, which is empty at the end. Start from an
-  // empty one. Large pieces are cut into messages of their own, so that they
+  // empty one. Large ranges are cut into messages of their own, so that they
   // can travel straight between tensors; small ones are packed together. Cuts
   // depend on sizes alone, so both ends make the same.
   Message Next(const Message& previous, int64_t chunk_bytes) const;
@@ -54,29 +56,29 @@ class Stream {
   // The message's memory if it is one run, otherwise null.
   std::byte* Contiguous(const Message& message) const;
 
-  // Whether it is in host memory, and Contiguous can be null for some message.
+  // Whether Contiguous can be null for some message.
   bool NeedsPacking() const;
 
   void Pack(const Message& message, std::byte* out) const;
   void Unpack(const Message& message, const std::byte* in) const;
 
-  // Calls visit(view, begin, count, at) for each piece's share of the message,
+  // Calls visit(view, begin, count, at) for each range's share of the message,
   // which starts at its byte `at`.
   template <typename Visit>
   void ForEachPart(const Message& message, Visit visit) const {
     int64_t offset = message.offset;
     int64_t done = 0;
-    for (size_t i = message.piece; done < message.size; ++i, offset = 0) {
-      const Piece& piece = pieces_[i];
+    for (size_t i = message.range; done < message.size; ++i, offset = 0) {
+      const ByteRange& range = ranges_[i];
       const int64_t count =
-          std::min(message.size - done, piece.range.size() - offset);
-      visit(piece.bytes, piece.range.begin + offset, count, done);
+          std::min(message.size - done, range.part.size() - offset);
+      visit(range.bytes, range.part.begin + offset, count, done);
       done += count;
     }
   }
 
  private:
-  std::vector<Piece> pieces_;
+  std::vector<ByteRange> ranges_;
   int64_t size_ = 0;
   bool on_device_ = false;
 };

@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
@@ -12,7 +11,6 @@
 
 namespace shardkit {
 
-using internal::Communicator;
 using internal::Exchange;
 using internal::Invalid;
 using internal::Signature;
@@ -43,28 +41,33 @@ absl::StatusOr<GroupRank> ProcessGroup::ToGroupRank(GlobalRank rank) const {
 
 absl::StatusOr<std::optional<ProcessGroup>> ProcessGroup::Subgroup(
     absl::Span<const GlobalRank> ranks) const {
-  std::vector<int> members;
-  absl::flat_hash_set<GlobalRank> seen;
-  const auto prepare = [&](Exchange&) -> absl::Status {
+  std::optional<ProcessGroup> subgroup;
+  const auto build = [&](Exchange&) -> absl::Status {
     if (ranks.empty()) return Invalid("a group needs at least one rank");
+    std::vector<int> members;
+    std::vector<bool> listed(size());
     for (const GlobalRank rank : ranks) {
-      SHARDKIT_RETURN_IF_ERROR(ToGroupRank(rank).status());
-      if (!seen.insert(rank).second) {
+      SHARDKIT_ASSIGN_OR_RETURN(const int index, communicator_->IndexOf(rank));
+      if (listed[index])
         return Invalid("rank ", rank.value(), " is listed twice");
-      }
+      listed[index] = true;
       members.push_back(rank.value());
+    }
+    // Made before the vote, so that running out of memory reaches every rank.
+    if (listed[communicator_->rank()]) {
+      subgroup.emplace(communicator_->Subgroup(
+          std::move(members), communicator_->UpcomingOccasion()));
     }
     return absl::OkStatus();
   };
-  SHARDKIT_RETURN_IF_ERROR(
-      communicator_->Call("Subgroup", prepare, [&](Signature& signature) {
-        signature.Add("the ranks",
-                      std::vector<int64_t>(members.begin(), members.end()));
-      }));
-  const uint64_t occasion = communicator_->NextOccasion();
-  if (!seen.contains(global_rank())) return std::optional<ProcessGroup>();
-  return std::optional<ProcessGroup>(
-      communicator_->Subgroup(std::move(members), occasion));
+  const auto describe = [&](Signature& signature) {
+    std::vector<int64_t> values;
+    for (const GlobalRank rank : ranks) values.push_back(rank.value());
+    signature.Add("the ranks", values);
+  };
+  SHARDKIT_RETURN_IF_ERROR(communicator_->Call("Subgroup", build, describe));
+  communicator_->NextOccasion();
+  return subgroup;
 }
 
 void ProcessGroup::Abort(absl::string_view reason) const {
@@ -74,19 +77,11 @@ void ProcessGroup::Abort(absl::string_view reason) const {
 absl::Status ProcessGroup::status() const { return communicator_->status(); }
 
 GroupCounters ProcessGroup::counters() const {
-  const Communicator::Usage usage = communicator_->usage();
-  return {usage.calls, usage.failed_calls, usage.bytes.sent,
-          usage.bytes.received, usage.time};
+  return communicator_->counters();
 }
 
 GroupTransports ProcessGroup::transports() const {
-  const int shared = communicator_->CountSharedPeers();
-  return {shared, size() - 1 - shared, communicator_->TransportNote()};
-}
-
-absl::Status ProcessGroup::Barrier() const {
-  return communicator_->Call(
-      "Barrier", [](Exchange&) { return absl::OkStatus(); }, [](Signature&) {});
+  return communicator_->transports();
 }
 
 }  // namespace shardkit

@@ -13,42 +13,22 @@
 
 namespace shardkit::internal {
 
+class Route;
+class Stream;
+
 // Messages between two ranks arrive in order within a lane. Lanes are
 // independent of each other.
 enum class Lane : uint8_t {
-  // Waits here are for a peer to enter the call, under the arrival timeout.
+  // For the agreement. A wait here is for a peer to enter the call, so the
+  // arrival timeout applies.
   kVote,
   kData,
+  // For telling a sender that its data has arrived.
   kReceipt,
 };
 
 // The longest message in the vote lane.
-inline constexpr int64_t kMaxVoteBytes = 64 + (16 << 10);
-
-// A group's data to and from the peers that share memory with this rank. A
-// message is packed straight into one of the sender's slots and read from
-// there, in order for each pair. It stays readable if the sender exits. Errors
-// are as for Channel::Wait.
-class Ring {
- public:
-  virtual bool Reaches(int peer) const = 0;
-
-  // The size of a slot. The group cuts all of its messages to this.
-  virtual int64_t chunk_bytes() const = 0;
-
-  // The slot to fill next, or null while its last message is unread.
-  virtual std::byte* Reserve() = 0;
-  virtual void Publish(int peer) = 0;
-  virtual absl::Status AwaitRoom() = 0;
-
-  // The next message from `peer`, or null if it has not come.
-  virtual const std::byte* Peek(int peer) = 0;
-  virtual void Release(int peer) = 0;
-  virtual absl::Status AwaitMessage(int peer) = 0;
-
- protected:
-  ~Ring() = default;
-};
+inline constexpr int64_t kMaxVoteBytes = 17 << 10;
 
 // One group's messages over a transport. Peers are group ranks, never the
 // caller's own. One thread uses a channel at a time.
@@ -64,11 +44,12 @@ class Channel {
   virtual ~Channel() = default;
 
   // Starts a call among all members, or with `partner` alone. Or returns the
-  // error that ended the transport.
+  // error that ended the transport. It may wait for those members.
   virtual absl::Status BeginCall(std::optional<int> partner) = 0;
 
-  // Follows every successful BeginCall. Tickets that are still outstanding make
-  // the transport fail, since peers would wait for them forever.
+  // Follows every BeginCall, even one that failed or threw. Tickets that are
+  // still outstanding make the transport fail, since peers would wait for them
+  // forever.
   virtual void EndCall() = 0;
 
   // A failure to post is reported by Wait.
@@ -88,8 +69,20 @@ class Channel {
   // as for Wait.
   virtual absl::Status NoteProgress() = 0;
 
-  // Null if no peer shares memory with this rank.
-  virtual Ring* ring() { return nullptr; }
+  // Any thread may call the rest, at any time.
+
+  // The route for a stream to or from `peer`. Both ends must make the same
+  // choice. It lives as long as the channel.
+  virtual Route& RouteFor(int peer, const Stream& stream) = 0;
+
+  // Changes whenever RouteFor's answers do, which is only within BeginCall.
+  virtual int routes_version() const { return 0; }
+
+  // The size to which every member cuts its streams, whatever their routes.
+  virtual int64_t chunk_bytes() const = 0;
+
+  // For reports to the user.
+  virtual bool SharesMemoryWith(int /*peer*/) const { return false; }
 };
 
 // Connections from one rank to all others of the job. Thread-safe.

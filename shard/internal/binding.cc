@@ -1,6 +1,7 @@
 #include "shardkit/shard/internal/binding.h"
 
-#include <cstring>
+#include <algorithm>
+#include <array>
 #include <optional>
 
 #include "absl/container/inlined_vector.h"
@@ -10,7 +11,6 @@
 #include "shardkit/shard/plan/planner.h"
 #include "shardkit/shard/spec/tiling.h"
 #include "shardkit/tensor/cuda/memory.h"
-#include "shardkit/tensor/float16.h"
 
 namespace shardkit::internal {
 namespace {
@@ -57,9 +57,9 @@ class Locals {
     return AboutTensor(moves_[region.move].name, view.status());
   }
 
-  absl::StatusOr<Piece> PieceOf(const Schedule::Region& region) const {
+  absl::StatusOr<ByteRange> RangeOf(const Schedule::Region& region) const {
     SHARDKIT_ASSIGN_OR_RETURN(const View view, Slice(region));
-    return Piece(view, region.bytes);
+    return ByteRange(view, region.bytes);
   }
 
  private:
@@ -74,11 +74,11 @@ class Locals {
 template <typename View>
 absl::Status AddTransfers(const Communicator& group, const Locals<View>& locals,
                           const std::vector<Schedule::Transfer>& transfers,
-                          void (Stage::*add)(int, Piece), Stage& stage) {
+                          void (Stage::*add)(int, ByteRange), Stage& stage) {
   for (const Schedule::Transfer& transfer : transfers) {
     SHARDKIT_ASSIGN_OR_RETURN(const int peer, group.IndexOf(transfer.peer));
-    SHARDKIT_ASSIGN_OR_RETURN(Piece piece, locals.PieceOf(transfer.region));
-    (stage.*add)(peer, std::move(piece));
+    SHARDKIT_ASSIGN_OR_RETURN(ByteRange range, locals.RangeOf(transfer.region));
+    (stage.*add)(peer, std::move(range));
   }
   return absl::OkStatus();
 }
@@ -89,49 +89,51 @@ absl::Status AddReduceStage(const Communicator& group,
                             const Locals<TensorView>& to, Exchange& exchange) {
   SHARDKIT_ASSIGN_OR_RETURN(const Reducer reducer,
                             Reducer::Create(planned.dtype, planned.op));
-  Stage& stage = exchange.emplace_back(Reduction{reducer, planned.divisor});
+  Stage& stage = exchange.AddStage();
+  stage.SetReduction({reducer, planned.divisor});
   for (const auto& [transfer, leader, position] : planned.contributions) {
     SHARDKIT_ASSIGN_OR_RETURN(const int peer, group.IndexOf(transfer.peer));
     SHARDKIT_ASSIGN_OR_RETURN(const int team, group.IndexOf(leader));
-    SHARDKIT_ASSIGN_OR_RETURN(Piece piece, from.PieceOf(transfer.region));
-    stage.Contribute(peer, team, position, std::move(piece));
+    SHARDKIT_ASSIGN_OR_RETURN(ByteRange range, from.RangeOf(transfer.region));
+    stage.Contribute(peer, team, position, std::move(range));
   }
   for (const Schedule::Reduction& reduction : planned.reductions) {
     std::vector<int> team(reduction.team.size());
     for (size_t i = 0; i < team.size(); ++i) {
       SHARDKIT_ASSIGN_OR_RETURN(team[i], group.IndexOf(reduction.team[i]));
     }
-    std::optional<Piece> own;
+    std::optional<ByteRange> own;
     if (reduction.own) {
-      SHARDKIT_ASSIGN_OR_RETURN(own, from.PieceOf(*reduction.own));
+      SHARDKIT_ASSIGN_OR_RETURN(own, from.RangeOf(*reduction.own));
     }
-    SHARDKIT_ASSIGN_OR_RETURN(Piece piece, to.PieceOf(reduction.to));
-    stage.Reduce(team, std::move(own), std::move(piece));
+    SHARDKIT_ASSIGN_OR_RETURN(ByteRange range, to.RangeOf(reduction.to));
+    stage.Reduce(team, std::move(own), std::move(range));
   }
   return absl::OkStatus();
 }
 
-// The addend that changes nothing in a sum, a product or an exclusive or.
-absl::StatusOr<Tensor> Identity(DType dtype, ReduceOp op) {
-  SHARDKIT_ASSIGN_OR_RETURN(Tensor scalar, Tensor::Zeros(dtype, {}));
-  if (op != ReduceOp::kProduct) return scalar;
-  const auto set = [&](auto one) {
-    std::memcpy(scalar.data(), &one, sizeof(one));
-    return scalar;
-  };
+// One element that changes nothing in a sum, a product or an exclusive or.
+const void* IdentityOf(DType dtype, ReduceOp op) {
+  alignas(16) static constexpr std::array<uint64_t, 2> kZero = {0, 0};
+  alignas(16) static constexpr std::array<uint64_t, 2> kOne = {1, 0};
+  alignas(16) static constexpr std::array<float, 2> kOneF32 = {1, 0};
+  alignas(16) static constexpr std::array<double, 2> kOneF64 = {1, 0};
+  static constexpr uint16_t kOneF16 = 0x3c00;
+  static constexpr uint16_t kOneBF16 = 0x3f80;
+  if (op != ReduceOp::kProduct) return &kZero;
   switch (dtype) {
     case DType::kF16:
-      return set(Float16(1.0F));
+      return &kOneF16;
     case DType::kBF16:
-      return set(BFloat16(1.0F));
+      return &kOneBF16;
     case DType::kF32:
     case DType::kC64:
-      return set(1.0F);
+      return &kOneF32;
     case DType::kF64:
     case DType::kC128:
-      return set(1.0);
+      return &kOneF64;
     default:
-      return set(uint8_t{1});  // Integers are little-endian.
+      return &kOne;  // Integers are little-endian.
   }
 }
 
@@ -165,12 +167,12 @@ std::vector<TensorType> LocalTypes(absl::Span<const Move> moves,
   return types;
 }
 
-absl::Status Binding::Bind(const Communicator& group,
-                           absl::Span<const Move> moves,
-                           const Schedule& schedule,
-                           absl::Span<const ConstTensorView> sources,
-                           absl::Span<const TensorView> targets,
-                           Exchange& exchange) {
+absl::Status BindSchedule(const Communicator& group,
+                          absl::Span<const Move> moves,
+                          const Schedule& schedule,
+                          absl::Span<const ConstTensorView> sources,
+                          absl::Span<const TensorView> targets,
+                          Exchange& exchange) {
   const GlobalRank rank(group.members()[group.rank()]);
   SHARDKIT_ASSIGN_OR_RETURN(
       const auto from,
@@ -180,15 +182,14 @@ absl::Status Binding::Bind(const Communicator& group,
       Locals<TensorView>::Create(moves, &Move::to, rank, targets));
 
   // A source that lies wholly at its own place in a target is never written.
-  absl::InlinedVector<ConstTensorView, 2> separate(sources.begin(),
-                                                   sources.end());
+  absl::InlinedVector<size_t, 2> in_place;
   if (schedule.has_copy_stage) {
-    Stage& stage = exchange.emplace_back();
+    Stage& stage = exchange.AddStage();
     for (const Schedule::Copy& copy : schedule.copies) {
       SHARDKIT_ASSIGN_OR_RETURN(const ConstTensorView a, from.Slice(copy.from));
       SHARDKIT_ASSIGN_OR_RETURN(const TensorView b, to.Slice(copy.to));
       const size_t source = from.IndexOf(copy.from);
-      if (SameView(sources[source], b)) separate[source] = {};
+      if (SameView(sources[source], b)) in_place.push_back(source);
       stage.Copy(a, b);
     }
     SHARDKIT_RETURN_IF_ERROR(
@@ -196,12 +197,13 @@ absl::Status Binding::Bind(const Communicator& group,
     SHARDKIT_RETURN_IF_ERROR(
         AddTransfers(group, to, schedule.receives, &Stage::Receive, stage));
   }
-  SHARDKIT_RETURN_IF_ERROR(CheckBuffers(separate, targets));
+  std::sort(in_place.begin(), in_place.end());
+  SHARDKIT_RETURN_IF_ERROR(CheckBuffers(sources, targets, in_place));
 
   for (const Schedule::ReduceStage& stage : schedule.reduce_stages) {
     SHARDKIT_RETURN_IF_ERROR(AddReduceStage(group, stage, from, to, exchange));
   }
-  Stage& relay = exchange.emplace_back();
+  Stage& relay = exchange.AddStage();
   SHARDKIT_RETURN_IF_ERROR(
       AddTransfers(group, to, schedule.relayed_sends, &Stage::Send, relay));
   SHARDKIT_RETURN_IF_ERROR(AddTransfers(group, to, schedule.relayed_receives,
@@ -210,12 +212,11 @@ absl::Status Binding::Bind(const Communicator& group,
   for (const Schedule::Region& region : schedule.identities) {
     const Move& move = moves[region.move];
     SHARDKIT_ASSIGN_OR_RETURN(const TensorView view, to.Slice(region));
-    SHARDKIT_ASSIGN_OR_RETURN(identities_.emplace_back(),
-                              Identity(move.dtype, move.to.tiling().op));
     SHARDKIT_ASSIGN_OR_RETURN(
         const ConstTensorView repeated,
-        ConstTensorView::Create(identities_.back().data(), move.dtype,
-                                view.shape().dims(), Dims(view.ndim(), 0)));
+        ConstTensorView::Create(IdentityOf(move.dtype, move.to.tiling().op),
+                                move.dtype, view.shape().dims(),
+                                Dims(view.ndim(), 0)));
     relay.Copy(repeated, view);
   }
   return absl::OkStatus();

@@ -25,20 +25,15 @@ absl::Status CheckRanks(absl::Span<const Move> moves,
 std::vector<TensorType> LocalTypes(absl::Span<const Move> moves,
                                    Layout Move::* side, GlobalRank rank);
 
-// Joins a schedule to the tensors of one call, which it must outlive.
-class Binding {
- public:
-  // Checks `sources` and `targets`, which are as for LocalTypes, and adds this
-  // rank's transfers to `exchange`. The moves have passed CheckRanks.
-  absl::Status Bind(const Communicator& group, absl::Span<const Move> moves,
-                    const Schedule& schedule,
-                    absl::Span<const ConstTensorView> sources,
-                    absl::Span<const TensorView> targets, Exchange& exchange);
-
- private:
-  // The scalars that the exchange repeats over addends that have no value.
-  std::vector<Tensor> identities_;
-};
+// Turns a schedule, which speaks of local tensors by number, into transfers of
+// actual memory. Checks `sources` and `targets`, which are as for LocalTypes,
+// and adds this rank's stages to `exchange`. The moves have passed CheckRanks.
+absl::Status BindSchedule(const Communicator& group,
+                          absl::Span<const Move> moves,
+                          const Schedule& schedule,
+                          absl::Span<const ConstTensorView> sources,
+                          absl::Span<const TensorView> targets,
+                          Exchange& exchange);
 
 }  // namespace shardkit::internal
 

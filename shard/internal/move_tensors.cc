@@ -30,13 +30,12 @@ absl::Status RunMoves(const ProcessGroup& group, absl::string_view operation,
   Communicator& communicator = group.communicator();
   MoveList listed;
   const auto& moves = listed.moves;
-  Binding binding;
   const auto prepare = [&](Exchange& exchange) -> absl::Status {
     SHARDKIT_RETURN_IF_ERROR(list(listed));
     SHARDKIT_RETURN_IF_ERROR(CheckRanks(moves, communicator));
     SHARDKIT_ASSIGN_OR_RETURN(const Schedule schedule,
                               PlanRank(moves, group.global_rank()));
-    return binding.Bind(communicator, moves, schedule, listed.sources,
+    return BindSchedule(communicator, moves, schedule, listed.sources,
                         listed.targets, exchange);
   };
   const auto describe = [&](Signature& signature) {

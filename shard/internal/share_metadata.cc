@@ -19,11 +19,11 @@ absl::Status AddAllGather(std::vector<std::string>& strings, int rank,
         TensorView::Create(strings[i].data(), DType::kU8,
                            {static_cast<int64_t>(strings[i].size())}));
   }
-  Stage& stage = exchange.emplace_back();
+  Stage& stage = exchange.AddStage();
   for (int peer = 0; peer < static_cast<int>(views.size()); ++peer) {
     if (peer == rank) continue;
-    stage.Send(peer, Piece(views[rank]));
-    stage.Receive(peer, Piece(views[peer]));
+    stage.Send(peer, ByteRange(views[rank]));
+    stage.Receive(peer, ByteRange(views[peer]));
   }
   return absl::OkStatus();
 }

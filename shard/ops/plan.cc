@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
+#include "shardkit/collectives/call/prepare.h"
 #include "shardkit/collectives/call/signature.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/describe.h"
@@ -15,8 +16,8 @@ using internal::Signature;
 
 namespace {
 
-// A rank could not even make a buffer that ends inside a byte, and would leave
-// the others waiting in Run.
+// Refuses a local tensor that would end inside a byte. Its rank could not make
+// such a buffer, so it would never call Run and the others would wait.
 absl::Status CheckLocalSizes(const std::vector<Move>& moves, GlobalRank rank) {
   for (const Move& move : moves) {
     if (BitWidth(move.dtype) % 8 == 0) continue;
@@ -46,10 +47,37 @@ struct Plan::State {
   }
 };
 
+class Plan::RunOperation : public internal::Operation {
+ public:
+  RunOperation(const internal::Communicator& group, const Plan& plan,
+               const ConstTensorViews& sources, const TensorViews& targets)
+      : Operation("Plan::Run"),
+        group_(group),
+        plan_(*plan.state_),
+        sources_(sources),
+        targets_(targets) {}
+
+  absl::Status Build(Exchange& exchange) override {
+    return BindSchedule(group_, plan_.moves, plan_.schedule, sources_, targets_,
+                        exchange);
+  }
+
+  void Describe(Signature& signature) const override {
+    plan_.Describe(signature);
+  }
+
+ private:
+  const internal::Communicator& group_;
+  const State& plan_;
+  const ConstTensorViews& sources_;
+  const TensorViews& targets_;
+};
+
 absl::StatusOr<Plan> Plan::Create(const ProcessGroup& group,
                                   std::vector<Move> moves) {
-  auto state = std::make_shared<State>(State{group, std::move(moves), {}, {}});
+  std::shared_ptr<State> state;
   const auto prepare = [&](Exchange&) -> absl::Status {
+    state = std::make_shared<State>(State{group, std::move(moves), {}, {}});
     SHARDKIT_RETURN_IF_ERROR(
         internal::CheckRanks(state->moves, group.communicator()));
     SHARDKIT_ASSIGN_OR_RETURN(
@@ -80,14 +108,13 @@ std::vector<TensorType> Plan::target_types() const {
 absl::Status Plan::Run(const ConstTensorViews& sources,
                        const TensorViews& targets) const {
   internal::Communicator& group = state_->group.communicator();
-  internal::Binding binding;
-  return group.Call(
-      "Plan::Run",
-      [&](Exchange& exchange) {
-        return binding.Bind(group, state_->moves, state_->schedule, sources,
-                            targets, exchange);
-      },
-      [&](Signature& signature) { state_->Describe(signature); });
+  return group.Run(RunOperation(group, *this, sources, targets));
+}
+
+PreparedCall Plan::Prepare(const ConstTensorViews& sources,
+                           const TensorViews& targets) const {
+  return PrepareCall(state_->group.communicator(),
+                     internal::kMake<RunOperation>, *this, sources, targets);
 }
 
 absl::StatusOr<Traffic> Plan::traffic(GlobalRank rank) const {

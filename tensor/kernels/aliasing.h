@@ -1,6 +1,11 @@
 #ifndef SHARDKIT_TENSOR_KERNELS_ALIASING_H_
 #define SHARDKIT_TENSOR_KERNELS_ALIASING_H_
 
+#include <cstddef>
+#include <optional>
+#include <utility>
+
+#include "absl/types/span.h"
 #include "shardkit/tensor/strided_array.h"
 
 namespace shardkit::internal {
@@ -14,6 +19,19 @@ bool MayAliasItself(const StridedArray& array);
 // as two blocks of columns, but may be true for disjoint arrays with unrelated
 // strides. Compares addresses only, whatever the devices.
 bool MayShareMemory(const StridedArray& a, const StridedArray& b);
+
+// An array that a call reads, or writes.
+struct ArrayUse {
+  const StridedArray* array;
+  bool written;
+};
+
+// The indices of two arrays that MayShareMemory, of which at least one is
+// written, or nothing if there are none. The lower address comes first. Takes
+// near-linear time for separate arrays and for boxes of one, such as its
+// columns, and uses no heap for up to 8 arrays.
+std::optional<std::pair<size_t, size_t>> FindSharedMemory(
+    absl::Span<const ArrayUse> uses);
 
 }  // namespace shardkit::internal
 

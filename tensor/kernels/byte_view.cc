@@ -13,13 +13,14 @@
 namespace shardkit::internal {
 namespace {
 
-// Visits the bytes [begin, end) of the stream that `axes` and `run` describe at
-// `view`.
+// Visits the bytes [begin, end) of the sequence that `axes` and `run` describe
+// at `view`.
 void CutIntoBoxes(absl::Span<const Axis> axes, int64_t run, std::byte* view,
                   int64_t begin, int64_t end, int64_t at,
                   ByteView::VisitBox visit) {
   if (axes.empty()) {
-    CopyLoop loop{{}, end - begin};
+    CopyLoop loop;
+    loop.run = end - begin;
     if (begin < end) visit(loop, view + begin, at);
     return;
   }
@@ -52,45 +53,56 @@ void CopyBox(CopyLoop& loop, const std::byte* from, std::byte* to,
   }
 }
 
-void PackWith(Stores stores, const ByteView& view, int64_t begin, int64_t count,
-              std::byte* out) {
-  view.ForEachBox(begin, count,
-                  [&](CopyLoop& loop, std::byte* first, int64_t at) {
-                    CopyBox(loop, first, out + at, stores);
-                  });
-}
-
 Stores StoresFor(int64_t target_bytes) {
   return target_bytes >= kMinUncachedBytes ? Stores::kUncached
                                            : Stores::kCached;
+}
+
+// The loop from an array to the sequence of its bytes.
+CopyLoop PackingLoop(const StridedArray& array) {
+  CopyLoop loop = MakeCopyLoop(array, array);
+  int64_t stride = loop.run;
+  for (auto axis = loop.axes.rbegin(); axis != loop.axes.rend(); ++axis) {
+    axis->to_stride = stride;
+    stride *= axis->size;
+  }
+  return loop;
+}
+
+auto PackInto(std::byte* out, Stores stores) {
+  return [=](CopyLoop& loop, std::byte* first, int64_t at) {
+    CopyBox(loop, first, out + at, stores);
+  };
+}
+
+auto UnpackFrom(const std::byte* in, Stores stores) {
+  return [=](CopyLoop& loop, std::byte* first, int64_t at) {
+    Reverse(loop);
+    CopyBox(loop, in + at, first, stores);
+  };
 }
 
 }  // namespace
 
 ByteView::ByteView(const StridedArray& array)
     : data_(MutableData(array)),
-      loop_(MakeCopyLoop(array, array)),
+      size_(array.num_bytes()),
       device_(array.device().is_cuda() ? array.device().index() : -1) {
-  size_ = loop_.run;
-  for (auto axis = loop_.axes.rbegin(); axis != loop_.axes.rend(); ++axis) {
-    axis->to_stride = size_;
-    size_ *= axis->size;
-  }
+  const CopyLoop loop = PackingLoop(array);
+  axes_.assign(loop.axes.begin(), loop.axes.end());
+  run_ = loop.run;
 }
 
 void ByteView::ForEachBox(int64_t begin, int64_t count, VisitBox visit) const {
-  CutIntoBoxes(loop_.axes, loop_.run, data_, begin, begin + count, 0, visit);
+  CutIntoBoxes(axes_, run_, data_, begin, begin + count, 0, visit);
 }
 
 void ByteView::Pack(int64_t begin, int64_t count, std::byte* out) const {
-  PackWith(Stores::kCached, *this, begin, count, out);
+  ForEachBox(begin, count, PackInto(out, Stores::kCached));
 }
 
 void ByteView::Unpack(int64_t begin, int64_t count, const std::byte* in) const {
-  ForEachBox(begin, count, [&](CopyLoop& loop, std::byte* first, int64_t at) {
-    Reverse(loop);
-    CopyBox(loop, in + at, first, StoresFor(size_));
-  });
+  ForEachBox(begin, count, UnpackFrom(in, StoresFor(size_)));
 }
 
 void CopyUnchecked(const StridedArray& from, const StridedArray& to) {
@@ -99,11 +111,16 @@ void CopyUnchecked(const StridedArray& from, const StridedArray& to) {
 
 void CopySliceUnchecked(const StridedArray& from, const StridedArray& to,
                         int64_t begin, int64_t count) {
+  const Stores stores = StoresFor(to.num_bytes());
+  const auto cut = [&](const StridedArray& strided, ByteView::VisitBox visit) {
+    const CopyLoop loop = PackingLoop(strided);
+    CutIntoBoxes(loop.axes, loop.run, MutableData(strided), begin,
+                 begin + count, 0, visit);
+  };
   if (to.is_contiguous()) {
-    PackWith(StoresFor(to.num_bytes()), ByteView(from), begin, count,
-             MutableData(to) + begin);
+    cut(from, PackInto(MutableData(to) + begin, stores));
   } else {
-    ByteView(to).Unpack(begin, count, from.data() + begin);
+    cut(to, UnpackFrom(from.data() + begin, stores));
   }
 }
 

@@ -4,15 +4,16 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "shardkit/tensor/kernels/copy_loop.h"
 #include "shardkit/tensor/strided_array.h"
 
 namespace shardkit::internal {
 
-// The elements of an array, in row-major order, as a stream of bytes. Borrows
-// the memory but not the array. Checks nothing, and uses no heap for up to four
-// dimensions.
+// The elements of an array, in row-major order, as a sequence of bytes. Borrows
+// the memory but not the array, and checks nothing. Copying through it never
+// allocates; making one does only for more than four strided dimensions.
 class ByteView {
  public:
   ByteView() = default;
@@ -24,14 +25,14 @@ class ByteView {
   bool on_device() const { return device_ >= 0; }
   int device() const { return device_; }
 
-  // The first byte if the stream is one run in host memory, otherwise null. May
-  // be null for an empty stream.
+  // The first byte if the sequence is one run in host memory, otherwise null.
+  // May be null for an empty sequence.
   std::byte* contiguous() const {
-    return loop_.axes.empty() && !on_device() ? data_ : nullptr;
+    return axes_.empty() && !on_device() ? data_ : nullptr;
   }
 
-  // Copy the bytes [begin, begin + count) of the stream out of or into a view
-  // in host memory. The range must lie within the stream, but may cut through
+  // Copy the bytes [begin, begin + count) of the sequence out of or into a view
+  // in host memory. The range must lie within the sequence, but may cut through
   // elements. Unpack requires a view that passes CheckWritable.
   void Pack(int64_t begin, int64_t count, std::byte* out) const;
   void Unpack(int64_t begin, int64_t count, const std::byte* in) const;
@@ -45,7 +46,9 @@ class ByteView {
  private:
   std::byte* data_ = nullptr;
   int64_t size_ = 0;
-  CopyLoop loop_;  // From the view to the stream.
+  // A CopyLoop from the view to the sequence, stored compactly.
+  absl::InlinedVector<Axis, 4> axes_;
+  int64_t run_ = 0;
   int device_ = -1;
 };
 
@@ -53,7 +56,7 @@ class ByteView {
 // share memory.
 void CopyUnchecked(const StridedArray& from, const StridedArray& to);
 
-// The same for the bytes [begin, begin + count) of the stream. One of the
+// The same for the bytes [begin, begin + count) of the sequence. One of the
 // arrays must be contiguous.
 void CopySliceUnchecked(const StridedArray& from, const StridedArray& to,
                         int64_t begin, int64_t count);

@@ -20,7 +20,8 @@ struct Axis {
 // A copy with the dtype forgotten: `run` consecutive bytes move for each
 // combination of indices along `axes`, which are listed outermost first.
 struct CopyLoop {
-  absl::InlinedVector<Axis, 4> axes;
+  // Large enough that no copy allocates, so keep a loop on the stack.
+  absl::InlinedVector<Axis, Shape::kMaxDims> axes;
   int64_t run = 0;
 };
 

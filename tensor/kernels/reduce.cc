@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/tensor/kernels/float_mode.h"
 
 namespace shardkit::internal {
 namespace {
@@ -43,6 +44,7 @@ absl::StatusOr<Reducer> Reducer::Create(DType dtype, ReduceOp op,
 void Reducer::Step(const std::byte* lhs, const std::byte* rhs, std::byte* out,
                    int64_t count, bool first, bool last,
                    int64_t divisor) const {
+  const DefaultFloatMode float_mode;
   const bool divide = last && divisor != 1 && kernels_.divide != nullptr;
   const bool convert = kernels_.widen != nullptr;
   if (!divide && !convert) return kernels_.combine(lhs, rhs, out, count);

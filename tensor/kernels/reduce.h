@@ -12,8 +12,9 @@
 namespace shardkit::internal {
 
 // A running left-to-right reduction over contiguous, possibly unaligned, host
-// memory. The bits of a result depend neither on the processor nor on how the
-// elements are split over calls: every NaN comes out as the same quiet one.
+// memory. The bits of a result do not depend on the processor, on the thread's
+// floating-point mode, or on how the elements are split over calls, and every
+// NaN comes out as the same quiet one.
 class Reducer {
  public:
   // Returns InvalidArgument for the pairs that reduce_op.h rules out.

@@ -152,9 +152,13 @@ void ForEachPlane(absl::Span<const Axis> axes, int64_t run, Kernel kernel,
 
 }  // namespace
 
-void StridedCopy(CopyLoop loop, const std::byte* from, std::byte* to,
+void StridedCopy(CopyLoop&& loop, const std::byte* from, std::byte* to,
                  Stores stores) {
   if (loop.run == 0) return;
+  if (loop.axes.empty() && loop.run < kLongRun) {
+    std::memcpy(to, from, loop.run);
+    return;
+  }
   SortByTarget(loop);
   while (loop.axes.size() < 2) loop.axes.insert(loop.axes.begin(), Axis());
   const Kernel kernel =

@@ -16,7 +16,7 @@ enum class Stores : uint8_t {
 
 // Carries out `loop`, in whatever order is fastest. The bytes written must be
 // distinct from each other and from the bytes read.
-void StridedCopy(CopyLoop loop, const std::byte* from, std::byte* to,
+void StridedCopy(CopyLoop&& loop, const std::byte* from, std::byte* to,
                  Stores stores = Stores::kFastest);
 
 }  // namespace shardkit::internal

@@ -1,7 +1,6 @@
 #ifndef SHARDKIT_COLLECTIVES_TRANSPORT_CUDA_PINNED_SLOTS_H_
 #define SHARDKIT_COLLECTIVES_TRANSPORT_CUDA_PINNED_SLOTS_H_
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -12,17 +11,11 @@
 
 namespace shardkit::internal {
 
-// A ring of equal slots in pinned memory, leased for one call.
+// A ring of equal slots in pinned memory, leased for one run of a call.
 class PinnedSlots {
  public:
-  // Each slot will hold at least this much.
-  void Require(int64_t bytes) {
-    slot_bytes_ = std::max(slot_bytes_, (bytes + 63) / 64 * 64);
-  }
-
-  // Leases nothing if nothing was required.
-  absl::Status Allocate(int count) {
-    if (slot_bytes_ == 0) return absl::OkStatus();
+  absl::Status Allocate(int count, int64_t slot_bytes) {
+    slot_bytes_ = (slot_bytes + 63) / 64 * 64;
     SHARDKIT_ASSIGN_OR_RETURN(memory_, LeasePinned(count * slot_bytes_));
     count_ = count;
     return absl::OkStatus();

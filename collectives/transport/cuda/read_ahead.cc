@@ -3,7 +3,7 @@
 namespace shardkit::internal {
 
 void ReadAhead::Announce(const Stream& stream, const Stream::Message& first) {
-  if (stream.on_device() && first.size > 0) {
+  if (first.size > 0) {
     announced_.push_back({&stream, first});
   }
 }
@@ -30,7 +30,7 @@ std::byte* ReadAhead::Take(const Stream& stream,
   const Read read = started_.at(0);
   started_.pop_front();
   ++taken_;
-  if (read.stream != &stream || read.message.piece != message.piece ||
+  if (read.stream != &stream || read.message.range != message.range ||
       read.message.offset != message.offset) {
     order_ = absl::InternalError("a device's messages were read out of order");
   }
@@ -39,7 +39,7 @@ std::byte* ReadAhead::Take(const Stream& stream,
 }
 
 void ReadAhead::Release() {
-  if (taken_ > 0) --taken_;
+  --taken_;
   Refill();
 }
 

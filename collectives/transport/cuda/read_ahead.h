@@ -20,8 +20,7 @@ class ReadAhead {
 
   PinnedSlots& slots() { return slots_; }
 
-  // The stream will be read from `first` to its end. Ignores one that is not on
-  // a device.
+  // The stream will be read from `first` to its end.
   void Announce(const Stream& stream, const Stream::Message& first);
 
   // Starts copies into the free slots.
@@ -31,7 +30,7 @@ class ReadAhead {
   // it is released. Some slot must be free, or hold a message not yet taken.
   std::byte* Take(const Stream& stream, const Stream::Message& message);
 
-  // Frees the slot that was taken first, if any is taken, and refills.
+  // Frees the slot that was taken first, and refills.
   void Release();
 
   absl::Status status() const;

@@ -19,7 +19,7 @@ namespace {
 
 constexpr uint64_t kTagMask = (uint64_t{1} << 56) - 1;
 
-Completion Wait(const Operation& operation) {
+Completion Wait(const PostedMessage& operation) {
   constexpr std::chrono::hours kNever{24 * 365};
   if (operation.buffer == nullptr) return Completion::kBroken;
   try {
@@ -52,8 +52,8 @@ Connections::Connections(FullMesh mesh) : mesh_(std::move(mesh)) {
   }
 }
 
-Operation Connections::Post(Direction direction, int peer, uint64_t tag,
-                            const void* data, size_t size) {
+PostedMessage Connections::Post(Direction direction, int peer, uint64_t tag,
+                                const void* data, size_t size) {
   const uint64_t slot = kSlotPrefix | (tag & kTagMask);
   auto buffer =
       mesh_.context->createUnboundBuffer(const_cast<void*>(data), size);
@@ -69,7 +69,7 @@ Operation Connections::Post(Direction direction, int peer, uint64_t tag,
   return {std::move(buffer), direction};
 }
 
-Completion Connections::Await(const Operation& operation) {
+Completion Connections::Await(const PostedMessage& operation) {
   if (operation.buffer == nullptr) return Completion::kBroken;
   Waiter waiter{&operation};
   std::unique_lock lock(mutex_);
@@ -81,7 +81,7 @@ Completion Connections::Await(const Operation& operation) {
   return completion;
 }
 
-void Connections::Finish(const Operation& operation) { Wait(operation); }
+void Connections::Finish(const PostedMessage& operation) { Wait(operation); }
 
 void Connections::Tick() {
   const std::lock_guard lock(mutex_);

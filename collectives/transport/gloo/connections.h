@@ -18,7 +18,7 @@ enum class Completion : uint8_t { kDone, kBroken, kInterrupted };
 
 // One posted message. Destroying it while it is pending on an open connection
 // would jam that connection, so close the connections first.
-struct Operation {
+struct PostedMessage {
   // Null if the connection had already closed.
   std::unique_ptr<gloo::transport::UnboundBuffer> buffer;
   Direction direction = Direction::kSend;
@@ -35,17 +35,17 @@ class Connections {
   int size() const { return mesh_.context->size; }
 
   // Messages match by peer and `tag`, of which the low 56 bits count.
-  Operation Post(Direction direction, int peer, uint64_t tag, const void* data,
-                 size_t size);
+  PostedMessage Post(Direction direction, int peer, uint64_t tag,
+                     const void* data, size_t size);
 
   // kBroken means that the connection closed. Gloo never reports that for a
   // message that it has begun, so after kInterrupted ask IsOpen. An operation
   // is kDone only once, and may be complete even when kInterrupted.
-  Completion Await(const Operation& operation);
+  Completion Await(const PostedMessage& operation);
 
   // Waits, without interruption, for an operation that is known to be all but
   // complete.
-  static void Finish(const Operation& operation);
+  static void Finish(const PostedMessage& operation);
 
   // Interrupts every Await that was already under way at the previous Tick.
   void Tick();
@@ -64,7 +64,7 @@ class Connections {
 
  private:
   struct Waiter {
-    const Operation* operation;
+    const PostedMessage* operation;
     bool seen = false;
   };
 

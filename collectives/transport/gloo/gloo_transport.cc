@@ -13,6 +13,7 @@
 #include "shardkit/collectives/transport/gloo/monitor.h"
 #include "shardkit/collectives/transport/gloo/signal_guard.h"
 #include "shardkit/collectives/transport/gloo/stall_watch.h"
+#include "shardkit/collectives/transport/message_route.h"
 
 namespace shardkit::internal {
 namespace {
@@ -26,7 +27,8 @@ class GlooChannel final : public Channel {
         monitor_(monitor),
         options_(options),
         id_(id),
-        members_(std::move(members)) {
+        members_(std::move(members)),
+        route_(*this, static_cast<int>(members_.size()), options.window) {
     monitor_.Track(id_, &calls_);
   }
 
@@ -41,8 +43,10 @@ class GlooChannel final : public Channel {
 
   void EndCall() override {
     if (free_.size() != posted_.size()) {
-      Void(monitor_.Fail(absl::InternalError(absl::StrCat(
-               "rank ", connections_.rank(), " left a call unfinished"))))
+      Void(monitor_.failed()
+               ? monitor_.status()
+               : monitor_.Fail(absl::InternalError(absl::StrCat(
+                     "rank ", connections_.rank(), " left a call unfinished"))))
           .IgnoreError();
     }
     guard_.reset();
@@ -65,8 +69,8 @@ class GlooChannel final : public Channel {
   absl::Status Wait(Ticket ticket) override {
     Posted& posted = posted_[ticket];
     posted.hint.Spin();
-    // An interruption hides a completion. But it takes a tick, and a complete
-    // message is seen at once.
+    // Gloo may report an interruption for a message that is in fact complete.
+    // The next try sees that, so allow a few after the connection closes.
     const absl::Status status =
         Poll(posted.lane, posted.peer, /*tries_after_close=*/3,
              [&] { return connections_.Await(posted.operation); });
@@ -91,9 +95,13 @@ class GlooChannel final : public Channel {
     return monitor_.failed() ? Void(monitor_.status()) : absl::OkStatus();
   }
 
+  Route& RouteFor(int, const Stream&) override { return route_; }
+
+  int64_t chunk_bytes() const override { return options_.chunk_bytes; }
+
  private:
   struct Posted {
-    Operation operation;
+    PostedMessage operation;
     int peer = 0;  // A global rank.
     Lane lane = Lane::kVote;
     ArrivalHint hint = {};
@@ -135,8 +143,8 @@ class GlooChannel final : public Channel {
     }
   }
 
-  // Drops every ticket. `error` is the monitor's, so the connections are
-  // closed.
+  // Drops every ticket. That is safe because `error` came from the monitor,
+  // which has closed the connections.
   absl::Status Void(absl::Status error) {
     posted_.clear();
     free_.clear();
@@ -148,6 +156,7 @@ class GlooChannel final : public Channel {
   const GroupOptions& options_;
   const uint64_t id_;
   const std::vector<int> members_;
+  MessageRoute route_;
 
   std::atomic<uint64_t> calls_{0};
   CallState call_;

@@ -46,7 +46,7 @@ class Mailbox {
  private:
   struct Envelope {
     Letter letter;
-    Operation operation;
+    PostedMessage operation;
   };
 
   struct Peer {

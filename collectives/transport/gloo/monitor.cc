@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/clock.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/signals_blocked.h"
 #include "shardkit/collectives/transport/gloo/signal_guard.h"
 
@@ -43,6 +44,8 @@ absl::string_view TextOf(const Letter& letter) {
 
 Monitor::Monitor(Connections& connections)
     : connections_(connections),
+      out_of_memory_(absl::AbortedError(absl::StrCat(
+          "rank ", connections.rank(), " ran out of memory inside Gloo"))),
       mailbox_(connections),
       peers_(connections.size()) {}
 
@@ -75,7 +78,10 @@ absl::Status Monitor::Fail(const absl::Status& error) {
   const std::lock_guard lock(mutex_);
   if (failed()) return error_;
   // A peer that failed first has left its reason in the mail.
-  ReadMail();
+  CatchExceptions([&] {
+    ReadMail();
+    return absl::OkStatus();
+  }).IgnoreError();
   FailLocked(news_.ok() ? error : news_);
   return error_;
 }
@@ -97,11 +103,7 @@ uint64_t Monitor::Probe(int peer, CallId call) {
   Peer& state = peers_[peer];
   const uint64_t next = state.probes + 1;
   if (state.report.serial == state.probes && !failed()) {
-    Letter letter;
-    letter.kind = Letter::kProbe;
-    letter.channel = call.channel;
-    letter.number = call.number;
-    mailbox_.Send(peer, letter);
+    state.probe_is_unsent = true;
     state.probes = next;
     state.asked = call;
   }
@@ -121,6 +123,19 @@ void Monitor::Track(uint64_t channel, const std::atomic<uint64_t>* calls) {
 void Monitor::Untrack(uint64_t channel) {
   const std::lock_guard lock(mutex_);
   calls_.erase(channel);
+}
+
+void Monitor::SendProbes() {
+  for (int peer = 0; peer < connections_.size(); ++peer) {
+    Peer& state = peers_[peer];
+    if (!state.probe_is_unsent) continue;
+    Letter letter;
+    letter.kind = Letter::kProbe;
+    letter.channel = state.asked.channel;
+    letter.number = state.asked.number;
+    mailbox_.Send(peer, letter);
+    state.probe_is_unsent = false;
+  }
 }
 
 void Monitor::ReadMail() {
@@ -160,11 +175,15 @@ void Monitor::FailLocked(const absl::Status& error) {
   // Every rank repeats the notice, so each peer has the first cause before it
   // sees this rank's connection close.
   const Letter notice = NoticeOf(error);
-  for (int peer = 0; peer < connections_.size(); ++peer) {
-    if (peer != connections_.rank()) mailbox_.Send(peer, notice);
+  try {
+    for (int peer = 0; peer < connections_.size(); ++peer) {
+      if (peer != connections_.rank()) mailbox_.Send(peer, notice);
+    }
+    if (absl::IsUnavailable(error)) launcher_.ReportLostPeer();
+    PollUntil(kNoticePatience, [&] { return AllPeersKnow(); });
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    // The peers still see the connections close, though without the cause.
   }
-  if (absl::IsUnavailable(error)) launcher_.ReportLostPeer();
-  PollUntil(kNoticePatience, [&] { return AllPeersKnow(); });
   connections_.Close();
 }
 
@@ -179,9 +198,15 @@ bool Monitor::AllPeersKnow() {
 void Monitor::Run() {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    if (!failed()) {
-      ReadMail();
-      if (!news_.ok()) FailLocked(news_);
+    try {
+      if (!failed()) {
+        SendProbes();
+        ReadMail();
+        if (!news_.ok()) FailLocked(news_);
+      }
+    } catch (const std::bad_alloc&) {
+      // The mail may now be incomplete, so the job cannot go on.
+      FailLocked(out_of_memory_);
     }
     connections_.Tick();
     wake_.wait_for(lock, kTick);

@@ -4,11 +4,11 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "shardkit/collectives/rendezvous/launcher_line.h"
 #include "shardkit/collectives/transport/gloo/connections.h"
@@ -57,8 +57,9 @@ class Monitor {
   // connections are closed.
   absl::Status status();
 
-  // Asks `peer` about `call`, unless an earlier probe is unanswered. Returns
-  // the lowest serial that a probe sent from now on can have.
+  // Has the thread ask `peer` about `call`, unless an earlier probe is still
+  // unanswered. Returns the lowest serial that a probe made from now on can
+  // have. Allocates nothing.
   uint64_t Probe(int peer, CallId call);
   Report LatestReport(int peer);
 
@@ -75,11 +76,13 @@ class Monitor {
   struct Peer {
     uint64_t probes = 0;
     CallId asked;
+    bool probe_is_unsent = false;
     Report report;
     bool failed = false;
   };
 
   // These need `mutex_`.
+  void SendProbes();
   void ReadMail();
   void Read(int peer, const Letter& letter);
   void FailLocked(const absl::Status& error);
@@ -88,6 +91,7 @@ class Monitor {
   void Run();
 
   Connections& connections_;
+  const absl::Status out_of_memory_;
   const LauncherLine launcher_;
   std::atomic<bool> failed_{false};
   std::atomic<uint64_t> progress_{0};
@@ -97,7 +101,7 @@ class Monitor {
   std::condition_variable wake_;
   Mailbox mailbox_;
   std::vector<Peer> peers_;
-  absl::flat_hash_map<uint64_t, const std::atomic<uint64_t>*> calls_;
+  std::map<uint64_t, const std::atomic<uint64_t>*> calls_;
   absl::Status news_;  // The first failure that the mail has brought.
   absl::Status error_;
   bool stopping_ = false;

@@ -80,7 +80,8 @@ void StallWatch::Listen() {
   traffic_.reset();
 }
 
-// On a slow link, the mail queues behind the data.
+// Bytes on the connection are a sign of life too, since on a slow link the
+// answer to a probe queues behind the data.
 void StallWatch::WatchTraffic() {
   const uint64_t traffic = connections_.Traffic(peer_);
   if (traffic_ && traffic < *traffic_ + kLeastTraffic) return;
@@ -88,9 +89,10 @@ void StallWatch::WatchTraffic() {
   traffic_ = traffic;
 }
 
-// A member may leave as soon as it has finished the call, so a closed
-// connection alone proves nothing. But nobody finishes before all have entered:
-// if the peer has still not entered after that, the call can never complete.
+// Whether some member has gone without taking part in this call. A closed
+// connection alone does not show that, since a member may leave once it has
+// finished. But nobody can finish before all have entered. So it is shown if,
+// after the connection closed, the peer still reports that it has not entered.
 bool StallWatch::CallIsDoomed() {
   // A peer that has finished, and dropped the subgroup, says the same. But then
   // our message is complete, and only an interruption can have hidden that.

@@ -5,39 +5,42 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "shardkit/collectives/exchange/exchange.h"
+#include "shardkit/collectives/transport/host/copy_thread.h"
 
 namespace shardkit::internal {
 
-// A stage's copies within this rank, in slices that fit between messages.
-//
-// In a large shard or gather the root has twice the work of any other rank,
-// whose cores then idle. So there a second thread takes slices too.
-class LocalWork {
+// Does a stage's copies within this rank's host memory, in slices that fit
+// between messages.
+class LocalCopies {
  public:
-  explicit LocalWork(const Stage& stage);
+  // Whether a second thread should take slices too. In a large shard or gather
+  // the root has twice the work of any other rank, whose cores are then idle.
+  static bool WantsHelp(const Stage& stage);
+
+  // `helper` may be null.
+  void Begin(const Stage& stage, CopyThread* helper);
 
   // Drops the slices that nobody has taken, and waits for the others.
-  ~LocalWork();
+  void End();
 
   // Whether every slice has been taken.
   bool done() const { return done_.load(std::memory_order_relaxed); }
 
-  bool has_helper() const { return helper_.joinable(); }
+  bool has_helper() const { return helper_ != nullptr; }
 
   // Copies about this much, or whatever is left.
   void Copy(int64_t bytes);
 
  private:
-  const std::vector<Stage::LocalCopy>& copies_;
-  std::atomic<bool> done_;
-  std::mutex mutex_;
+  const std::vector<Stage::LocalCopy>* copies_ = nullptr;
+  CopyThread* helper_ = nullptr;
+  std::atomic<bool> done_{true};
+  std::mutex mutex_;  // Guards the next two, if there is a helper.
   size_t next_ = 0;
   int64_t offset_ = 0;
-  std::thread helper_;
 };
 
 }  // namespace shardkit::internal

@@ -10,14 +10,15 @@
 
 namespace shardkit::internal {
 
-absl::StatusOr<Meeting> Meet(Channel& channel, const std::vector<int>& peers,
-                             const std::vector<int>& members,
-                             const absl::StatusOr<Segment>& own) {
-  SHARDKIT_ASSIGN_OR_RETURN(
-      const auto handles,
-      SwapWith(channel, peers, own.ok() ? own->handle() : Segment::Handle()));
+absl::StatusOr<Attachments> AttachToEachOther(Channel& channel,
+                                              const std::vector<int>& peers,
+                                              const std::vector<int>& members,
+                                              const Segment& own,
+                                              const absl::Status& why_none) {
+  SHARDKIT_ASSIGN_OR_RETURN(const auto handles,
+                            SwapWith(channel, peers, own.handle()));
   std::vector<Segment> segments(peers.size());
-  std::string problem(own.status().message());
+  std::string problem(why_none.message());
   for (size_t i = 0; i < peers.size() && problem.empty(); ++i) {
     if (handles[i].fd < 0) continue;
     if (auto attached = Segment::Attach(handles[i]); attached.ok()) {
@@ -33,7 +34,7 @@ absl::StatusOr<Meeting> Meet(Channel& channel, const std::vector<int>& peers,
   SHARDKIT_ASSIGN_OR_RETURN(const auto able,
                             SwapWith(channel, peers, uint8_t{problem.empty()}));
   if (!problem.empty()) {
-    return Meeting{std::vector<Segment>(peers.size()), problem};
+    return Attachments{std::vector<Segment>(peers.size()), problem};
   }
   std::vector<int> unable;
   for (size_t i = 0; i < peers.size(); ++i) {
@@ -44,7 +45,7 @@ absl::StatusOr<Meeting> Meet(Channel& channel, const std::vector<int>& peers,
   if (!unable.empty()) {
     problem = RankList(unable) + " on this host cannot use shared memory";
   }
-  return Meeting{std::move(segments), problem};
+  return Attachments{std::move(segments), problem};
 }
 
 }  // namespace shardkit::internal

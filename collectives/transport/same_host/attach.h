@@ -10,7 +10,7 @@
 
 namespace shardkit::internal {
 
-struct Meeting {
+struct Attachments {
   // One for each peer. It has no data if that pair must use the network.
   std::vector<Segment> segments;
   // Why any pair must.
@@ -18,12 +18,14 @@ struct Meeting {
 };
 
 // Within a call, attaches to the segment of each peer while they attach to
-// `own`, which may instead say why there is none. Both ends of a pair reach the
-// same result: it shares memory if each could attach to all that it was
+// `own`. If `own` is empty, `why_none` is the reason. Both ends of a pair reach
+// the same result: they share memory if each could attach to all that it was
 // offered. `members` gives global ranks. Errors are the channel's.
-absl::StatusOr<Meeting> Meet(Channel& channel, const std::vector<int>& peers,
-                             const std::vector<int>& members,
-                             const absl::StatusOr<Segment>& own);
+absl::StatusOr<Attachments> AttachToEachOther(Channel& channel,
+                                              const std::vector<int>& peers,
+                                              const std::vector<int>& members,
+                                              const Segment& own,
+                                              const absl::Status& why_none);
 
 }  // namespace shardkit::internal
 

@@ -26,8 +26,7 @@ using OnFallback = std::function<void(const std::string& why)>;
 // the rest to `network`, which also watches the neighbours' health. Each group
 // has segments of its own, so groups on different threads never wait for each
 // other. Two neighbours that cannot set those up use `network` as well.
-std::unique_ptr<Channel> OpenSameHostChannel(Transport& transport,
-                                             std::unique_ptr<Channel> network,
+std::unique_ptr<Channel> OpenSameHostChannel(std::unique_ptr<Channel> network,
                                              Neighbourhood neighbourhood,
                                              const GroupOptions& options,
                                              OnFallback on_fallback);

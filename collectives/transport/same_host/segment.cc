@@ -78,7 +78,16 @@ absl::StatusOr<Segment> Segment::Create(int64_t bytes, bool reserve) {
                             Map(fd.get(), bytes, PROT_READ | PROT_WRITE));
   segment.handle_ = {getpid(), fd.get(), token};
   segment.fd_ = std::move(fd);
+  segment.reserved_ = reserve;
   return segment;
+}
+
+void Segment::ReleasePages(int64_t begin, int64_t end) const {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t first = (begin + page - 1) / page * page;
+  const int64_t last = end / page * page;
+  if (reserved_ || first >= last) return;
+  madvise(data() + first, last - first, MADV_REMOVE);
 }
 
 absl::StatusOr<Segment> Segment::Attach(const Handle& handle) {

@@ -36,6 +36,10 @@ class Segment {
   std::byte* data() const { return mapping_.get(); }
   const Handle& handle() const { return handle_; }
 
+  // For the owner: zeroes the whole pages within [begin, end), which then cost
+  // nothing until they are touched again. Keeps those that Create reserved.
+  void ReleasePages(int64_t begin, int64_t end) const;
+
   // Frees the descriptor. Peers that have attached are not affected.
   void Withdraw() { fd_.Reset(); }
 
@@ -53,6 +57,7 @@ class Segment {
   std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};
   Descriptor fd_;
   Handle handle_;
+  bool reserved_ = false;
 };
 
 }  // namespace shardkit::internal

@@ -1,0 +1,93 @@
+#ifndef SHARDKIT_COLLECTIVES_CALL_CALL_H_
+#define SHARDKIT_COLLECTIVES_CALL_CALL_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "shardkit/collectives/call/agreement.h"
+#include "shardkit/collectives/call/operation.h"
+#include "shardkit/collectives/call/vote_route.h"
+#include "shardkit/collectives/engine/engine.h"
+#include "shardkit/collectives/exchange/exchange.h"
+#include "shardkit/collectives/group_options.h"
+#include "shardkit/collectives/transport/host/copy_thread.h"
+#include "shardkit/collectives/transport/host/host_access.h"
+#include "shardkit/collectives/transport/scratch.h"
+#include "shardkit/collectives/transport/transport.h"
+
+namespace shardkit::internal {
+
+// What all the calls of one group share.
+struct CallContext {
+  // `members` are global ranks, and `rank` is our index among them.
+  CallContext(Transport& transport, uint64_t id,
+              const std::vector<int>& members, int rank,
+              const GroupOptions& options);
+
+  Transport& transport;
+  const int rank;
+  const int global_rank;
+  const int size;
+  const int window;
+  const std::unique_ptr<Channel> channel;
+  Agreement agreement;
+  VoteRoute vote_route;
+  ScratchPool scratch_pool;
+  CopyThread copy_thread;
+};
+
+// An operation that has been checked and bound to routes, and can run many
+// times. A PreparedCall has one of its own. A group has one more, which it
+// prepares afresh for each plain call, reusing its memory.
+class Call {
+ public:
+  explicit Call(CallContext& context);
+
+  // Never communicates, and may run while the group is in another call. A
+  // failure is kept, and is this rank's vote in every run. `operation` must
+  // outlive those runs.
+  void Prepare(Operation& operation);
+
+  // Agrees with the other ranks, then moves the data. Call this between the
+  // channel's BeginCall and EndCall. Returns false, having moved nothing, if
+  // Operation::Reconcile has to take over.
+  absl::StatusOr<bool> Run();
+
+  // Frees what is too large to keep for the next Prepare, which must follow.
+  void Trim();
+
+  const Exchange::Totals& totals() const { return totals_; }
+
+ private:
+  absl::Status Bind();
+  absl::Status StartRun();
+  absl::StatusOr<bool> AgreeAndMove(const absl::Status& problem);
+  void Describe(Signature& signature) const;
+  TensorAccess& access() { return staging_ != nullptr ? *staging_ : host_; }
+
+  CallContext& context_;
+  Operation* operation_ = nullptr;
+  absl::Status problem_;
+  Digest digest_ = {};
+  uint64_t pairs_ = 0;
+  Note note_;
+  Exchange exchange_;
+  Exchange::Totals totals_;
+
+  int routes_version_ = -1;  // The channel's, when the routes were chosen.
+  Scratch scratch_;
+  HostAccess host_;
+  std::unique_ptr<TensorAccess> staging_;  // If a tensor is on a CUDA device.
+  Engine engine_;
+};
+
+// Ends the group because this rank cannot go on with a call that its peers are
+// in. Returns the error that ended it.
+absl::Status AbandonCall(CallContext& context, const absl::Status& cause);
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_COLLECTIVES_CALL_CALL_H_

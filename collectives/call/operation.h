@@ -1,0 +1,61 @@
+#ifndef SHARDKIT_COLLECTIVES_CALL_OPERATION_H_
+#define SHARDKIT_COLLECTIVES_CALL_OPERATION_H_
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "shardkit/collectives/call/signature.h"
+#include "shardkit/collectives/exchange/exchange.h"
+
+namespace shardkit::internal {
+
+// A few numbers that one of two ranks sends the other with its vote.
+struct Note {
+  static constexpr int kMaxWords = 66;
+
+  int size = 0;
+  std::array<int64_t, kMaxWords> words;
+};
+
+// What one call does on one rank. It is the only part that differs between an
+// all-reduce, a plan and a save; Communicator runs any of them in the same way.
+class Operation {
+ public:
+  // `name` is for messages, and must outlive this. `partner` is set for a call
+  // between just this rank and that one.
+  explicit Operation(absl::string_view name, std::optional<int> partner = {})
+      : name_(name), partner_(partner) {}
+  virtual ~Operation() = default;
+
+  absl::string_view name() const { return name_; }
+  std::optional<int> partner() const { return partner_; }
+
+  // Checks the arguments, allocates any results, and lists this rank's
+  // transfers. An error or an exception reaches every rank.
+  virtual absl::Status Build(Exchange& exchange) = 0;
+
+  // After Build has succeeded: states what ranks must agree on for their
+  // transfers to match.
+  virtual void Describe(Signature& signature) const = 0;
+
+  // After Build has succeeded: fills in a note for the partner, if it has one.
+  virtual void WriteNote(Note& /*note*/) const {}
+
+  // Called on every rank in place of the transfers, if the two ends of some
+  // Signature::AddPair differ. It may make further calls, and its result is the
+  // call's. `note` is the partner's.
+  virtual absl::Status Reconcile(const Note& /*note*/) {
+    return absl::InternalError("the two ends of a transfer differ");
+  }
+
+ private:
+  absl::string_view name_;
+  std::optional<int> partner_;
+};
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_COLLECTIVES_CALL_OPERATION_H_

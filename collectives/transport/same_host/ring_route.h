@@ -1,0 +1,65 @@
+#ifndef SHARDKIT_COLLECTIVES_TRANSPORT_SAME_HOST_RING_ROUTE_H_
+#define SHARDKIT_COLLECTIVES_TRANSPORT_SAME_HOST_RING_ROUTE_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "shardkit/collectives/transport/route.h"
+#include "shardkit/collectives/transport/same_host/link.h"
+#include "shardkit/collectives/transport/same_host/resident_pages.h"
+#include "shardkit/collectives/transport/same_host/segment.h"
+#include "shardkit/collectives/transport/transport.h"
+
+namespace shardkit::internal {
+
+// Where a ring lies in each member's segment.
+struct RingShape {
+  int64_t offset;
+  int64_t slot_bytes;
+  int slots;
+
+  int64_t end() const { return offset + slot_bytes * slots; }
+};
+
+// The route between ranks that share memory. The sender packs a message
+// straight into the next slot of its ring, and the receiver unpacks or reduces
+// straight out of it. A message stays readable if its sender exits.
+class RingRoute final : public Route, private ResidentPages {
+ public:
+  // `peers` is indexed by group rank. `own` is this rank's segment, which need
+  // not exist until the first transfer.
+  RingRoute(Channel& network, absl::Span<const Neighbour> peers,
+            const Segment& own, RingShape shape);
+  ~RingRoute();
+
+  bool TryFinish(Transfer& transfer) override;
+  absl::Status Wait(Transfer& transfer) override;
+  absl::Status Flush() override;
+
+ private:
+  // A slot is free once `peer` has consumed `count` messages.
+  struct Use {
+    int peer = -1;
+    uint32_t count = 0;
+  };
+
+  bool IsFree(const Use& use) const;
+  std::byte* Slot(const Segment& segment, int slot) const;
+  bool TrySend(const Transfer& transfer);
+  bool TryReceive(const Transfer& transfer);
+  bool TryRelease() override;
+
+  Channel& network_;
+  const absl::Span<const Neighbour> peers_;
+  const Segment& own_;
+  const RingShape shape_;
+  std::array<Use, kMaxRingSlots> uses_;
+  int next_slot_ = 0;
+};
+
+}  // namespace shardkit::internal
+
+#endif  // SHARDKIT_COLLECTIVES_TRANSPORT_SAME_HOST_RING_ROUTE_H_

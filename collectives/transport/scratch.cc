@@ -1,0 +1,62 @@
+#include "shardkit/collectives/transport/scratch.h"
+
+#include <algorithm>
+
+#include "absl/numeric/bits.h"
+#include "shardkit/base/status_macros.h"
+
+namespace shardkit::internal {
+
+absl::StatusOr<Block> ScratchPool::Share(int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  Block block = latest_.lock();
+  if (block != nullptr && latest_bytes_ >= bytes) return block;
+  SHARDKIT_ASSIGN_OR_RETURN(block, internal::Allocate(bytes));
+  latest_ = block;
+  latest_bytes_ = bytes;
+  return block;
+}
+
+void Scratch::Clear(int64_t chunk_bytes) {
+  chunk_bytes_ = chunk_bytes;
+  for (const auto& slots : queues_) *slots = {};
+}
+
+ScratchSlots& Scratch::Require(int queue, int count, int64_t slot_bytes) {
+  while (queues_.size() <= static_cast<size_t>(queue)) {
+    queues_.push_back(std::make_unique<ScratchSlots>());
+  }
+  ScratchSlots& slots = *queues_[queue];
+  if (count == 0) return slots;
+  // Few distinct sizes, so that calls of many sizes share few blocks.
+  const auto rounded = static_cast<int64_t>(
+      absl::bit_ceil<uint64_t>(std::max(slot_bytes, kBlockAlignment)));
+  slots.count_ = std::max(slots.count_, count);
+  slots.slot_bytes_ =
+      std::max(slots.slot_bytes_, std::min(rounded, chunk_bytes_));
+  return slots;
+}
+
+absl::Status Scratch::Allocate() {
+  int64_t bytes = 0;
+  for (const auto& slots : queues_) bytes += slots->count_ * slots->slot_bytes_;
+  if (bytes > block_bytes_) {
+    Trim(0);
+    SHARDKIT_ASSIGN_OR_RETURN(block_, pool_.Share(bytes));
+    block_bytes_ = bytes;
+  }
+  std::byte* next = block_.get();
+  for (const auto& slots : queues_) {
+    slots->first_ = next;
+    next += slots->count_ * slots->slot_bytes_;
+  }
+  return absl::OkStatus();
+}
+
+void Scratch::Trim(int64_t bytes_to_keep) {
+  if (block_bytes_ <= bytes_to_keep) return;
+  block_.reset();
+  block_bytes_ = 0;
+}
+
+}  // namespace shardkit::internal
