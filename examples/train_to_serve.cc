@@ -22,6 +22,7 @@
 #include "shardkit/shard/distribute.h"
 #include "shardkit/shard/fsdp.h"
 #include "shardkit/shard/plan.h"
+#include "shardkit/shard/spec/attention_split.h"
 #include "shardkit/tensor/copy.h"
 
 ABSL_FLAG(int, steps, 3, "How many times to train and hand over.");
@@ -32,39 +33,58 @@ namespace {
 
 struct Weight {
   sk::Dims shape;
-  sk::MeshPlacement served;  // How the server splits it.
+  sk::MeshShardingSpec served;  // How the server splits it.
 };
+using Model = std::map<std::string, Weight>;
 
-std::map<std::string, Weight> Llama() {
+// As in SmolLM2. Neither number divides by the 4 serving ranks.
+constexpr int64_t kHeads = 9;
+constexpr int64_t kKvHeads = 3;
+constexpr int64_t kHeadSize = 32;
+
+absl::StatusOr<Model> Llama(const sk::DeviceMesh& server,
+                            const sk::AttentionSplit& attention) {
   constexpr int64_t kVocabulary = 2003;
-  constexpr int64_t kHead = 32;
-  constexpr int64_t kHidden = 8 * kHead;
-  constexpr int64_t kKeys = 2 * kHead;  // Fewer heads than serving ranks.
+  constexpr int64_t kHidden = kHeads * kHeadSize;
+  constexpr int64_t kQkv = (kHeads + 2 * kKvHeads) * kHeadSize;
   constexpr int64_t kInner = 704;
-  std::map<std::string, Weight> model = {
-      {"embed_tokens", {{kVocabulary, kHidden}, sk::Shard(0)}},
-      {"norm", {{kHidden}, sk::Replicate()}},
-      {"lm_head", {{kVocabulary, kHidden}, sk::Shard(0)}}};
+  SHARDKIT_ASSIGN_OR_RETURN(const auto copies, server.Spec({sk::Replicate()}));
+  SHARDKIT_ASSIGN_OR_RETURN(const auto rows, server.Spec({sk::Shard(0)}));
+  SHARDKIT_ASSIGN_OR_RETURN(const auto columns, server.Spec({sk::Shard(1)}));
+  SHARDKIT_ASSIGN_OR_RETURN(const auto gate_up,
+                            server.Spec({sk::Shard(0, 1, {kInner, kInner})}));
+  SHARDKIT_ASSIGN_OR_RETURN(const auto qkv, attention.Fused());
+  SHARDKIT_ASSIGN_OR_RETURN(const auto output, attention.Output());
+
+  Model model = {{"embed_tokens", {{kVocabulary, kHidden}, rows}},
+                 {"norm", {{kHidden}, copies}},
+                 {"lm_head", {{kVocabulary, kHidden}, rows}}};
   for (const std::string layer : {"layers.0.", "layers.1."}) {
-    model[layer + "input_layernorm"] = {{kHidden}, sk::Replicate()};
-    model[layer + "qkv_proj"] = {
-        {kHidden + 2 * kKeys, kHidden},
-        sk::Shard(0, /*unit=*/kHead, /*sections=*/{kHidden, kKeys, kKeys},
-                  /*replicate_units=*/true)};
-    model[layer + "o_proj"] = {{kHidden, kHidden}, sk::Shard(1, kHead)};
-    model[layer + "post_attention_layernorm"] = {{kHidden}, sk::Replicate()};
-    model[layer + "gate_up_proj"] = {{2 * kInner, kHidden},
-                                     sk::Shard(0, 1, {kInner, kInner})};
-    model[layer + "down_proj"] = {{kHidden, kInner}, sk::Shard(1)};
+    model.insert({{layer + "input_layernorm", {{kHidden}, copies}},
+                  {layer + "qkv_proj", {{kQkv, kHidden}, qkv}},
+                  {layer + "o_proj", {{kHidden, kHidden}, output}},
+                  {layer + "post_attention_layernorm", {{kHidden}, copies}},
+                  {layer + "gate_up_proj", {{2 * kInner, kHidden}, gate_up}},
+                  {layer + "down_proj", {{kHidden, kInner}, columns}}});
   }
   return model;
 }
 
+// An engine needs these numbers to shape its rank's attention.
+void PrintHeads(const sk::Mesh& server, const sk::AttentionSplit& attention) {
+  for (const sk::GlobalRank rank : server.ranks()) {
+    const sk::AttentionSplit::Heads own = attention.HeadsOf(rank);
+    absl::PrintF("rank %d serves heads [%d, %d) with KV heads [%d, %d)\n",
+                 rank.value(), own.first_head, own.first_head + own.heads,
+                 own.first_kv_head, own.first_kv_head + own.kv_heads);
+  }
+}
+
 // The same on every rank, with no two elements equal.
-absl::StatusOr<sk::TensorDict> InitialWeights() {
+absl::StatusOr<sk::TensorDict> InitialWeights(const Model& model) {
   sk::TensorDict weights;
   int next = 0;
-  for (const auto& [name, weight] : Llama()) {
+  for (const auto& [name, weight] : model) {
     SHARDKIT_ASSIGN_OR_RETURN(weights[name],
                               sk::Tensor::Empty(sk::DType::kF32, weight.shape));
     SHARDKIT_ASSIGN_OR_RETURN(auto values, weights[name].Values<float>());
@@ -102,24 +122,27 @@ absl::Status Run(const sk::ProcessGroup& world) {
       const auto server,
       sk::DeviceMesh::Create(world, {4}, {"tp"},
                              {ranks.begin() + 4, ranks.end()}));
-  const auto serving = [&, model = Llama()](const std::string& name,
-                                            const sk::TensorType& /*type*/) {
-    return server.Spec({model.at(name).served});
-  };
+  SHARDKIT_ASSIGN_OR_RETURN(const auto attention, sk::AttentionSplit::Create(
+                                                      server.geometry(), kHeads,
+                                                      kKvHeads, kHeadSize));
+  SHARDKIT_ASSIGN_OR_RETURN(const Model model, Llama(server, attention));
 
-  SHARDKIT_ASSIGN_OR_RETURN(const sk::TensorDict initial, InitialWeights());
+  SHARDKIT_ASSIGN_OR_RETURN(const sk::TensorDict initial,
+                            InitialWeights(model));
   SHARDKIT_ASSIGN_OR_RETURN(const sk::DTensorDict trained,
                             sk::CreateChunkDTensors(trainer, initial));
   std::vector<sk::Move> moves;
   for (const auto& [name, tensor] : trained) {
-    SHARDKIT_ASSIGN_OR_RETURN(const auto spec,
-                              serving(name, {tensor.dtype(), tensor.shape()}));
-    SHARDKIT_ASSIGN_OR_RETURN(auto layout, spec.BuildLayout(tensor.shape()));
+    SHARDKIT_ASSIGN_OR_RETURN(
+        auto layout, model.at(name).served.BuildLayout(tensor.shape()));
     moves.push_back({name, tensor.dtype(), tensor.layout(), layout});
   }
   SHARDKIT_ASSIGN_OR_RETURN(const auto plan, sk::Plan::Create(world, moves));
   const bool prints = world.rank() == sk::GroupRank(0);
-  if (prints) absl::PrintF("%s", plan.ToString());
+  if (prints) {
+    PrintHeads(server.geometry(), attention);
+    absl::PrintF("%s", plan.ToString());
+  }
 
   // A trainer has no targets, and a server no sources.
   const std::vector<sk::Tensor> sources = Locals(trained);
@@ -129,6 +152,9 @@ absl::Status Run(const sk::ProcessGroup& world) {
   // Only for checking: the server cuts its own copy, and repeats the updates.
   sk::ShardOptions own_copy;
   own_copy.source.reset();
+  const auto serving = [&](const std::string& name, const sk::TensorType&) {
+    return model.at(name).served;
+  };
   SHARDKIT_ASSIGN_OR_RETURN(
       const sk::DTensorDict reference,
       sk::DistributeTensors(world, initial, serving, own_copy));

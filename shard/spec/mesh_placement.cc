@@ -12,8 +12,10 @@ namespace shardkit {
 std::string Replicate::ToString() const { return "Replicate"; }
 
 std::string Section::ToString() const {
-  return unit == 1 ? absl::StrCat(size)
-                   : absl::StrCat(size, " in units of ", unit);
+  std::string text = absl::StrCat(size);
+  if (unit != 1) absl::StrAppend(&text, " in units of ", unit);
+  if (subunit != 0) absl::StrAppend(&text, " with subunits of ", subunit);
+  return text;
 }
 
 std::string Shard::ToString() const {
@@ -25,6 +27,7 @@ std::string Shard::ToString() const {
                     "]");
   }
   if (replicate_units) text += ", replicate_units";
+  if (balanced) text += ", balanced";
   return text + ")";
 }
 
@@ -43,11 +46,11 @@ std::string ToString(const MeshPlacement& placement) {
 
 bool operator==(const Replicate&, const Replicate&) { return true; }
 bool operator==(const Section& a, const Section& b) {
-  return a.size == b.size && a.unit == b.unit;
+  return a.size == b.size && a.unit == b.unit && a.subunit == b.subunit;
 }
 bool operator==(const Shard& a, const Shard& b) {
   return a.dim == b.dim && a.unit == b.unit && a.sections == b.sections &&
-         a.replicate_units == b.replicate_units;
+         a.replicate_units == b.replicate_units && a.balanced == b.balanced;
 }
 bool operator==(const StridedShard& a, const StridedShard& b) {
   return a.dim == b.dim && a.split_factor == b.split_factor;

@@ -24,25 +24,32 @@ struct Replicate {
 // One part of a fused weight, such as the keys of a QKV projection.
 struct Section {
   // NOLINTNEXTLINE(google-explicit-constructor): sections read as {16, 8, 8}.
-  Section(int64_t size, int64_t unit = 1) : size(size), unit(unit) {}
+  Section(int64_t size, int64_t unit = 1, int64_t subunit = 0)
+      : size(size), unit(unit), subunit(subunit) {}
 
   int64_t size;
   // Counted from the section's start. If it is 1, the Shard's unit applies.
   int64_t unit;
+  // Matters only if it is not 0 and there are fewer units than ranks. The ranks
+  // to which Shard::replicate_units would give copies of one unit then divide
+  // that unit instead, as evenly as possible and at multiples of this.
+  int64_t subunit;
 
   std::string ToString() const;
 };
 
 // Splits tensor dimension `dim` into consecutive pieces of ceil(extent / ranks)
 // entries until the extent runs out: 5 rows over 4 ranks are 2, 2, 1 and 0.
-// The other members serve inference, and PyTorch has nothing like them.
+// The other members serve inference, and PyTorch has nothing like them. For the
+// weights of attention, let AttentionSplit choose them.
 struct Shard {
   explicit Shard(int dim, int64_t unit = 1, std::vector<Section> sections = {},
-                 bool replicate_units = false)
+                 bool replicate_units = false, bool balanced = false)
       : dim(dim),
         unit(unit),
         sections(std::move(sections)),
-        replicate_units(replicate_units) {}
+        replicate_units(replicate_units),
+        balanced(balanced) {}
 
   int dim;
 
@@ -59,6 +66,10 @@ struct Shard {
   // rank i holds unit floor(i * units / ranks) and no rank goes without. Of 2
   // heads on 4 ranks, ranks 0 and 1 hold the first and ranks 2 and 3 the other.
   bool replicate_units;
+
+  // Deals the units as evenly as possible, with any extra ones on the first
+  // ranks: 10 units over 4 ranks are 3, 3, 2, 2 rather than 3, 3, 3, 1.
+  bool balanced;
 
   std::string ToString() const;
 };

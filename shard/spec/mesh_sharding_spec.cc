@@ -53,6 +53,9 @@ absl::Status CheckShard(const Shard& shard, const Mesh& mesh) {
     if (section.unit < 1) {
       return InvalidPlacement(shard, "a section's unit must be at least 1");
     }
+    if (section.subunit < 0) {
+      return InvalidPlacement(shard, "a section's subunit is negative");
+    }
     room -= section.size;
     if (room < 0)
       return InvalidPlacement(shard, "the sections overflow 64 bits");

@@ -28,9 +28,9 @@ class MeshShardingSpec {
   static constexpr int64_t kMaxPieces = 1 << 20;
 
   // Returns InvalidArgument if there is not one placement per mesh dimension;
-  // if a unit or split factor is below 1 or a section's size below 0; if
-  // Partial operations are mixed, other than sum with avg; or if sections times
-  // ranks exceeds kMaxPieces.
+  // if a unit or split factor is below 1, or a section's size or subunit below
+  // 0; if Partial operations are mixed, other than sum with avg; or if sections
+  // times ranks exceeds kMaxPieces.
   static absl::StatusOr<MeshShardingSpec> Create(
       Mesh mesh, std::vector<MeshPlacement> placements);
 

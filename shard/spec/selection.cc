@@ -20,6 +20,28 @@ std::optional<int> SplitDim(const MeshPlacement& placement) {
   return std::nullopt;
 }
 
+Interval SplitSection(const Section& section, const Shard& shard, int64_t ranks,
+                      int64_t index) {
+  const UnitChunks chunks(section.size,
+                          section.unit == 1 ? shard.unit : section.unit, ranks);
+  const int64_t units = chunks.units();
+  const bool shares_units = units > 0 && units < ranks &&
+                            (shard.replicate_units || section.subunit > 0);
+  if (!shares_units) {
+    return shard.balanced ? chunks.BalancedPiece(index) : chunks.Piece(index);
+  }
+  const int64_t number = index * units / ranks;
+  const Interval unit = chunks.Units(number, 1);
+  if (section.subunit == 0) return unit;
+
+  // The ranks from `first` up to `end` divide this unit.
+  const int64_t first = (number * ranks + units - 1) / units;
+  const int64_t end = ((number + 1) * ranks + units - 1) / units;
+  const Interval part = UnitChunks(unit.size, section.subunit, end - first)
+                            .BalancedPiece(index - first);
+  return {unit.offset + part.offset, part.size};
+}
+
 Row::Row(std::vector<Interval> intervals) : intervals(std::move(intervals)) {
   int64_t end = 0;
   for (const Interval& interval : this->intervals) {
@@ -32,12 +54,14 @@ Selection::Selection(const MeshPlacement& placement, int64_t length,
                      int64_t ranks, int64_t index) {
   if (length == 0) return;
   if (const auto* shard = std::get_if<Shard>(&placement)) {
-    if (shard->sections.empty()) AddSection(0, length, *shard, ranks, index);
     int64_t offset = 0;
-    for (const Section& section : shard->sections) {
-      AddSection(offset, section, *shard, ranks, index);
+    const auto add_section = [&](const Section& section) {
+      const Interval piece = SplitSection(section, *shard, ranks, index);
+      Add({offset + piece.offset, piece.size, 0, 1});
       offset += section.size;
-    }
+    };
+    if (shard->sections.empty()) add_section(length);
+    for (const Section& section : shard->sections) add_section(section);
   } else if (const auto* strided = std::get_if<StridedShard>(&placement)) {
     // All parts are equally long but for a short last one.
     const int64_t part = ChunkInterval(length, strided->split_factor, 0).size;
@@ -49,16 +73,6 @@ Selection::Selection(const MeshPlacement& placement, int64_t length,
   } else {
     Add({0, length, 0, 1});
   }
-}
-
-void Selection::AddSection(int64_t offset, Section section, const Shard& shard,
-                           int64_t ranks, int64_t index) {
-  const UnitChunks chunks(section.size,
-                          section.unit == 1 ? shard.unit : section.unit, ranks);
-  const Interval piece = shard.replicate_units && chunks.units() < ranks
-                             ? chunks.Units(index * chunks.units() / ranks, 1)
-                             : chunks.Piece(index);
-  Add({offset + piece.offset, piece.size, 0, 1});
 }
 
 void Selection::Add(Run run) {

@@ -15,6 +15,11 @@ namespace shardkit::internal {
 // The tensor dimension that a placement splits, as given, if it splits one.
 std::optional<int> SplitDim(const MeshPlacement& placement);
 
+// The entries of one section of `shard` that go to rank number `index` of
+// `ranks`, counted from the section's start.
+Interval SplitSection(const Section& section, const Shard& shard, int64_t ranks,
+                      int64_t index);
+
 // A rank's entries of one tensor dimension: ascending, non-empty intervals of
 // the global tensor, which lie end to end in the local one.
 struct Row {
@@ -55,8 +60,6 @@ class Selection {
   };
 
   void Add(Run run);
-  void AddSection(int64_t offset, Section section, const Shard& shard,
-                  int64_t ranks, int64_t index);
 
   absl::InlinedVector<Run, 3> runs_;  // Ascending, and none is empty.
   int64_t size_ = 0;

@@ -1,6 +1,7 @@
 #ifndef SHARDKIT_SHARD_SPEC_UNIT_CHUNKS_H_
 #define SHARDKIT_SHARD_SPEC_UNIT_CHUNKS_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "shardkit/tensor/shape.h"
@@ -15,6 +16,7 @@ class UnitChunks {
   UnitChunks(int64_t length, int64_t unit, int64_t pieces)
       : length_(length),
         unit_(unit),
+        pieces_(pieces),
         units_(DivideUp(length, unit)),
         units_per_piece_(DivideUp(units_, pieces)) {}
 
@@ -25,6 +27,15 @@ class UnitChunks {
   // left. An empty piece starts at the length.
   Interval Piece(int64_t index) const {
     return Units(index * units_per_piece_, units_per_piece_);
+  }
+
+  // Piece number `index`, if the pieces differ by at most one unit and the
+  // longer ones come first.
+  Interval BalancedPiece(int64_t index) const {
+    const int64_t each = units_ / pieces_;
+    const int64_t extra = units_ % pieces_;
+    return Units(index * each + std::min(index, extra),
+                 index < extra ? each + 1 : each);
   }
 
   // The entries of `count` units from unit number `first` on.
@@ -41,6 +52,7 @@ class UnitChunks {
 
   int64_t length_;
   int64_t unit_;
+  int64_t pieces_;
   int64_t units_;
   int64_t units_per_piece_;
 };

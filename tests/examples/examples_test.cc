@@ -116,9 +116,11 @@ TEST_F(Examples, BadFlagsFail) {
 }
 
 TEST_F(Examples, TrainToServeHandsOverAtEveryStep) {
-  EXPECT_THAT(Execute("train_to_serve --steps=2", 0),
-              AllOf(HasSubstr("rank 7 sends 0 bytes, receives"),
-                    HasSubstr("step 2: 15 tensors"), Not(HasSubstr("step 3"))));
+  EXPECT_THAT(
+      Execute("train_to_serve --steps=2", 0),
+      AllOf(HasSubstr("rank 5 serves heads [2, 3) with KV heads [0, 1)"),
+            HasSubstr("rank 7 sends 0 bytes, receives"),
+            HasSubstr("step 2: 15 tensors"), Not(HasSubstr("step 3"))));
 }
 
 TEST_F(Examples, TensorParallelComputesTheSameOnAnyNumberOfRanks) {
