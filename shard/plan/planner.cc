@@ -350,13 +350,12 @@ StageKey StageKeyOf(const Move& move) {
   return key;
 }
 
-}  // namespace
-
-absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves,
-                                  GlobalRank rank) {
+// Plans moves[begin, end).
+absl::StatusOr<Schedule> PlanRange(absl::Span<const Move> moves, int begin,
+                                   int end, GlobalRank rank) {
   Schedule schedule;
   std::map<StageKey, size_t> stages;
-  for (int i = 0; i < static_cast<int>(moves.size()); ++i) {
+  for (int i = begin; i < end; ++i) {
     const Move& move = moves[i];
     SHARDKIT_RETURN_IF_ERROR(AboutTensor(move.name, CheckMove(move)));
     const Tiling& from = move.from.tiling();
@@ -375,6 +374,18 @@ absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves,
     MovePlanner(move, i, rank, schedule, stage).Plan();
   }
   return schedule;
+}
+
+}  // namespace
+
+absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves,
+                                  GlobalRank rank) {
+  return PlanRange(moves, 0, static_cast<int>(moves.size()), rank);
+}
+
+absl::StatusOr<Schedule> PlanOneMove(absl::Span<const Move> moves, int index,
+                                     GlobalRank rank) {
+  return PlanRange(moves, index, index + 1, rank);
 }
 
 std::string TensorLabel(absl::string_view name) {

@@ -21,6 +21,10 @@ namespace shardkit::internal {
 absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves,
                                   GlobalRank rank);
 
+// Only the transfers that PlanRank would make for moves[index].
+absl::StatusOr<Schedule> PlanOneMove(absl::Span<const Move> moves, int index,
+                                     GlobalRank rank);
+
 // "tensor 'w'", with control characters escaped, or "" if it has no name.
 std::string TensorLabel(absl::string_view name);
 

@@ -1,8 +1,10 @@
 #include "shardkit/shard/plan/traffic.h"
 
-#include <vector>
+#include <limits>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/plan/planner.h"
 
@@ -12,9 +14,13 @@ namespace {
 using internal::Schedule;
 using ByPeer = std::map<GlobalRank, int64_t>;
 
+constexpr int64_t kMaxTrafficBytes = std::numeric_limits<int64_t>::max();
+
 int64_t Total(const ByPeer& bytes) {
   int64_t total = 0;
-  for (const auto& [peer, count] : bytes) total += count;
+  for (const auto& [peer, count] : bytes) {
+    if (__builtin_add_overflow(total, count, &total)) return kMaxTrafficBytes;
+  }
   return total;
 }
 
@@ -28,10 +34,59 @@ std::string Itemize(const ByPeer& bytes, const char* preposition) {
   return bytes.empty() ? text : text + ")";
 }
 
-void Count(const std::vector<Schedule::Transfer>& transfers, ByPeer& bytes) {
-  for (const auto& [peer, region] : transfers)
-    bytes[peer] += region.bytes.size();
-}
+// Adds up the bytes of one rank's schedules, and notices an overflow.
+class TrafficCounter {
+ public:
+  explicit TrafficCounter(GlobalRank rank) : rank_(rank) {}
+
+  void Add(const Schedule& schedule) {
+    for (const auto& transfer : schedule.sends) Send(transfer);
+    for (const auto& transfer : schedule.relayed_sends) Send(transfer);
+    for (const auto& [peer, region] : schedule.receives) Receive(peer, region);
+    for (const auto& [peer, region] : schedule.relayed_receives) {
+      Receive(peer, region);
+    }
+    for (const auto& copy : schedule.copies) Count(copy.to, traffic_.copied);
+    for (const Schedule::ReduceStage& stage : schedule.reduce_stages) {
+      for (const auto& addend : stage.contributions) Send(addend.transfer);
+      for (const Schedule::Reduction& reduction : stage.reductions) {
+        for (const GlobalRank peer : reduction.team) {
+          if (peer != rank_) Receive(peer, reduction.to);
+        }
+      }
+    }
+  }
+
+  absl::StatusOr<Traffic> Finish() && {
+    if (!overflowed_) return std::move(traffic_);
+    return absl::OutOfRangeError(absl::StrCat(
+        "rank ", rank_.value(), " would send, receive or copy more than ",
+        kMaxTrafficBytes, " bytes, which is too many to count"));
+  }
+
+ private:
+  void Count(const Schedule::Region& region, int64_t& sum) {
+    if (__builtin_add_overflow(sum, region.bytes.size(), &sum)) {
+      overflowed_ = true;
+    }
+  }
+
+  void Send(const Schedule::Transfer& transfer) {
+    Count(transfer.region, traffic_.sent[transfer.peer]);
+    Count(transfer.region, total_sent_);
+  }
+
+  void Receive(GlobalRank peer, const Schedule::Region& region) {
+    Count(region, traffic_.received[peer]);
+    Count(region, total_received_);
+  }
+
+  const GlobalRank rank_;
+  Traffic traffic_;
+  int64_t total_sent_ = 0;
+  int64_t total_received_ = 0;
+  bool overflowed_ = false;
+};
 
 }  // namespace
 
@@ -46,28 +101,16 @@ std::string Traffic::ToString() const {
 
 absl::StatusOr<Traffic> TrafficOf(absl::Span<const Move> moves,
                                   GlobalRank rank) {
-  SHARDKIT_ASSIGN_OR_RETURN(const Schedule schedule,
-                            internal::PlanRank(moves, rank));
-  Traffic traffic;
-  Count(schedule.sends, traffic.sent);
-  Count(schedule.relayed_sends, traffic.sent);
-  Count(schedule.receives, traffic.received);
-  Count(schedule.relayed_receives, traffic.received);
-  for (const Schedule::Copy& copy : schedule.copies) {
-    traffic.copied += copy.to.bytes.size();
-  }
-  for (const Schedule::ReduceStage& stage : schedule.reduce_stages) {
-    for (const Schedule::Contribution& contribution : stage.contributions) {
-      const auto& [peer, region] = contribution.transfer;
-      traffic.sent[peer] += region.bytes.size();
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Traffic> {
+    TrafficCounter counter(rank);
+    // One move at a time, since the whole schedule of a large job is large.
+    for (int i = 0; i < static_cast<int>(moves.size()); ++i) {
+      SHARDKIT_ASSIGN_OR_RETURN(const Schedule schedule,
+                                internal::PlanOneMove(moves, i, rank));
+      counter.Add(schedule);
     }
-    for (const Schedule::Reduction& reduction : stage.reductions) {
-      for (const GlobalRank peer : reduction.team) {
-        if (peer != rank) traffic.received[peer] += reduction.to.bytes.size();
-      }
-    }
-  }
-  return traffic;
+    return std::move(counter).Finish();
+  });
 }
 
 }  // namespace shardkit

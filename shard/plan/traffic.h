@@ -18,6 +18,7 @@ struct Traffic {
   std::map<GlobalRank, int64_t> received;
   int64_t copied = 0;  // Within the rank.
 
+  // Exact for any result of TrafficOf. A sum beyond int64_t gives its maximum.
   int64_t total_sent() const;
   int64_t total_received() const;
   std::string ToString() const;
@@ -25,7 +26,8 @@ struct Traffic {
 
 // What `rank` would move. Needs no group, and any thread may call it. Returns
 // InvalidArgument if a move's layouts differ in shape, or its dtype cannot be
-// reduced as they ask.
+// reduced as they ask; OutOfRange if a total does not fit int64_t; and
+// ResourceExhausted if memory runs out.
 absl::StatusOr<Traffic> TrafficOf(absl::Span<const Move> moves,
                                   GlobalRank rank);
 

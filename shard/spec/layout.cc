@@ -11,8 +11,10 @@
 
 #include "absl/container/inlined_vector.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/spec/tiling.h"
+#include "shardkit/shard/spec/tiling_pool.h"
 #include "shardkit/tensor/box.h"
 
 namespace shardkit {
@@ -71,7 +73,7 @@ absl::InlinedVector<int, 16> CountEarlier(
 
 Layout::Layout(Tiling tiling) {
   tiling.Index();
-  tiling_ = std::make_shared<const Tiling>(std::move(tiling));
+  tiling_ = internal::ShareTiling(std::move(tiling));
 }
 
 Layout Layout::Whole(Shape shape, GlobalRank rank) {
@@ -80,28 +82,32 @@ Layout Layout::Whole(Shape shape, GlobalRank rank) {
 
 absl::StatusOr<Layout> Layout::Replicated(Shape shape,
                                           absl::Span<const GlobalRank> ranks) {
-  if (ranks.empty()) {
-    return Invalid(
-        "Layout::Replicated: there are no ranks; expected at least "
-        "one");
-  }
-  Layout layout(WholeOnEach(std::move(shape), ranks));
-  int previous = -1;
-  for (const internal::LocalTensor& local : layout.tiling().locals) {
-    const int rank = local.rank.value();
-    if (rank <= previous) {
-      return Invalid("Layout::Replicated: rank ", rank,
-                     rank < 0 ? " is negative" : " is repeated");
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Layout> {
+    if (ranks.empty()) {
+      return Invalid(
+          "Layout::Replicated: there are no ranks; expected at least "
+          "one");
     }
-    previous = rank;
-  }
-  return layout;
+    Layout layout(WholeOnEach(std::move(shape), ranks));
+    int previous = -1;
+    for (const internal::LocalTensor& local : layout.tiling().locals) {
+      const int rank = local.rank.value();
+      if (rank <= previous) {
+        return Invalid("Layout::Replicated: rank ", rank,
+                       rank < 0 ? " is negative" : " is repeated");
+      }
+      previous = rank;
+    }
+    return layout;
+  });
 }
 
 absl::StatusOr<Layout> Layout::FromMetadata(
     const ShardedTensorMetadata& metadata) {
-  SHARDKIT_RETURN_IF_ERROR(metadata.Validate());
-  return internal::LayoutOfValid(metadata);
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Layout> {
+    SHARDKIT_RETURN_IF_ERROR(metadata.Validate());
+    return internal::LayoutOfValid(metadata);
+  });
 }
 
 absl::StatusOr<Layout> internal::LayoutOfValid(

@@ -20,7 +20,12 @@ class Tiling;
 // Which rank holds which boxes of a global tensor, and where each box lies in
 // that rank's local tensors. Every kind of spec is turned into one, and every
 // move of data goes from one to another. An immutable value that is cheap to
-// copy.
+// copy. Large layouts that are equal share their memory, however they were
+// made.
+//
+// Here and in the other headers of this folder, a function that returns a
+// status returns ResourceExhausted if memory runs out. The rest throw
+// std::bad_alloc, as standard containers do.
 class Layout {
  public:
   // One rank holds the whole tensor. A rank outside the group, such as a

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 
 namespace shardkit {
@@ -74,34 +75,36 @@ Mesh::Mesh(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
 absl::StatusOr<Mesh> Mesh::Create(absl::Span<const int64_t> shape,
                                   std::vector<std::string> names,
                                   std::vector<GlobalRank> ranks) {
-  auto data = std::make_shared<Data>();
-  SHARDKIT_ASSIGN_OR_RETURN(data->shape, CheckShape(shape));
-  SHARDKIT_RETURN_IF_ERROR(CheckNames(names, data->shape));
-  const auto size = static_cast<size_t>(data->shape.num_elements());
-  std::vector<int> by_rank(size);
-  std::iota(by_rank.begin(), by_rank.end(), 0);
-  if (ranks.empty()) {
-    ranks = std::vector<GlobalRank>(by_rank.begin(), by_rank.end());
-  } else if (ranks.size() != size) {
-    return InvalidMesh("the shape ", DimsToString(shape), " needs ", size,
-                       " ranks, but ", ranks.size(), " were given");
-  }
-
-  std::sort(by_rank.begin(), by_rank.end(),
-            [&](int a, int b) { return ranks[a] < ranks[b]; });
-  int previous = -1;
-  for (const int position : by_rank) {
-    const int rank = ranks[position].value();
-    if (rank <= previous) {
-      return InvalidMesh("rank ", rank,
-                         rank < 0 ? " is negative" : " is repeated");
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Mesh> {
+    auto data = std::make_shared<Data>();
+    SHARDKIT_ASSIGN_OR_RETURN(data->shape, CheckShape(shape));
+    SHARDKIT_RETURN_IF_ERROR(CheckNames(names, data->shape));
+    const auto size = static_cast<size_t>(data->shape.num_elements());
+    std::vector<int> by_rank(size);
+    std::iota(by_rank.begin(), by_rank.end(), 0);
+    if (ranks.empty()) {
+      ranks = std::vector<GlobalRank>(by_rank.begin(), by_rank.end());
+    } else if (ranks.size() != size) {
+      return InvalidMesh("the shape ", DimsToString(shape), " needs ", size,
+                         " ranks, but ", ranks.size(), " were given");
     }
-    previous = rank;
-  }
-  data->ranks = std::move(ranks);
-  data->names = std::move(names);
-  data->by_rank = std::move(by_rank);
-  return Mesh(std::move(data));
+
+    std::sort(by_rank.begin(), by_rank.end(),
+              [&](int a, int b) { return ranks[a] < ranks[b]; });
+    int previous = -1;
+    for (const int position : by_rank) {
+      const int rank = ranks[position].value();
+      if (rank <= previous) {
+        return InvalidMesh("rank ", rank,
+                           rank < 0 ? " is negative" : " is repeated");
+      }
+      previous = rank;
+    }
+    data->ranks = std::move(ranks);
+    data->names = std::move(names);
+    data->by_rank = std::move(by_rank);
+    return Mesh(std::move(data));
+  });
 }
 
 absl::Span<const int64_t> Mesh::shape() const { return data_->shape.dims(); }
@@ -115,12 +118,14 @@ Mesh Mesh::On(Device device) const {
 }
 
 absl::StatusOr<int> Mesh::DimOf(absl::string_view name) const {
-  const auto* found = std::find(names().begin(), names().end(), name);
-  if (found == names().end()) {
-    return InvalidMesh("no dimension is named \"", name, "\"; the names are ",
-                       List(names()));
-  }
-  return static_cast<int>(found - names().begin());
+  return internal::CatchExceptions([&]() -> absl::StatusOr<int> {
+    const auto* found = std::find(names().begin(), names().end(), name);
+    if (found == names().end()) {
+      return InvalidMesh("no dimension is named \"", name, "\"; the names are ",
+                         List(names()));
+    }
+    return static_cast<int>(found - names().begin());
+  });
 }
 
 std::optional<Dims> Mesh::CoordinateOf(GlobalRank rank) const {
@@ -141,33 +146,37 @@ std::optional<Dims> Mesh::CoordinateOf(GlobalRank rank) const {
 
 absl::StatusOr<Mesh> Mesh::Slice(absl::Span<const std::string> names,
                                  GlobalRank through) const {
-  if (names.empty()) return InvalidMesh("a slice needs at least one name");
-  std::vector<int> dims;
-  int previous = -1;
-  for (const std::string& name : names) {
-    SHARDKIT_ASSIGN_OR_RETURN(const int dim, DimOf(name));
-    if (std::find(dims.begin(), dims.end(), dim) != dims.end()) {
-      return InvalidMesh("the name \"", name, "\" is repeated in ",
-                         List(names));
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Mesh> {
+    if (names.empty()) return InvalidMesh("a slice needs at least one name");
+    std::vector<int> dims;
+    int previous = -1;
+    for (const std::string& name : names) {
+      SHARDKIT_ASSIGN_OR_RETURN(const int dim, DimOf(name));
+      if (std::find(dims.begin(), dims.end(), dim) != dims.end()) {
+        return InvalidMesh("the name \"", name, "\" is repeated in ",
+                           List(names));
+      }
+      dims.push_back(dim);
+      if (shape()[dim] == 1) continue;
+      if (dim < previous) {
+        return InvalidMesh("the slice ", List(names),
+                           " is not in the mesh's order, ", List(data_->names));
+      }
+      previous = dim;
     }
-    dims.push_back(dim);
-    if (shape()[dim] == 1) continue;
-    if (dim < previous) {
-      return InvalidMesh("the slice ", List(names),
-                         " is not in the mesh's order, ", List(data_->names));
-    }
-    previous = dim;
-  }
-  return Keep(dims, through);
+    return Keep(dims, through);
+  });
 }
 
 absl::StatusOr<Mesh> Mesh::Line(int dim, GlobalRank through) const {
-  const absl::StatusOr<int> kept = data_->shape.NormalizeDim(dim);
-  if (!kept.ok()) {
-    return InvalidMesh("a mesh of shape ", DimsToString(shape()),
-                       " has no dimension ", dim);
-  }
-  return Keep({*kept}, through);
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Mesh> {
+    const absl::StatusOr<int> kept = data_->shape.NormalizeDim(dim);
+    if (!kept.ok()) {
+      return InvalidMesh("a mesh of shape ", DimsToString(shape()),
+                         " has no dimension ", dim);
+    }
+    return Keep({*kept}, through);
+  });
 }
 
 absl::StatusOr<Mesh> Mesh::Keep(absl::Span<const int> dims,
@@ -206,12 +215,14 @@ absl::StatusOr<Mesh> Mesh::Keep(absl::Span<const int> dims,
 }
 
 absl::StatusOr<Mesh> Mesh::Flatten(std::string name) const {
-  if (name.empty()) name = absl::StrJoin(names(), "_");
-  std::vector<std::string> flat_names;
-  if (!name.empty()) flat_names.push_back(std::move(name));
-  SHARDKIT_ASSIGN_OR_RETURN(
-      const Mesh flat, Create({size()}, std::move(flat_names), data_->ranks));
-  return flat.On(device_);
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Mesh> {
+    if (name.empty()) name = absl::StrJoin(names(), "_");
+    std::vector<std::string> flat_names;
+    if (!name.empty()) flat_names.push_back(std::move(name));
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const Mesh flat, Create({size()}, std::move(flat_names), data_->ranks));
+    return flat.On(device_);
+  });
 }
 
 std::string Mesh::ToString() const {
@@ -219,8 +230,11 @@ std::string Mesh::ToString() const {
   const bool default_ranks = std::is_sorted(ranks().begin(), ranks().end()) &&
                              ranks().back().value() == size() - 1;
   if (!default_ranks) {
-    absl::StrAppend(&text, ", ranks=[",
-                    absl::StrJoin(ranks(), ", ", absl::StreamFormatter()), "]");
+    const auto format = [](std::string* out, GlobalRank rank) {
+      absl::StrAppend(out, rank.value());
+    };
+    absl::StrAppend(&text, ", ranks=[", absl::StrJoin(ranks(), ", ", format),
+                    "]");
   }
   if (!names().empty()) absl::StrAppend(&text, ", names=", List(names()));
   if (!device_.is_cpu()) absl::StrAppend(&text, ", on ", device_.type());

@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "shardkit/shard/spec/join_strings.h"
 
 namespace shardkit {
 
@@ -22,8 +22,7 @@ std::string Shard::ToString() const {
   std::string text = absl::StrCat("Shard(", dim);
   if (unit != 1) absl::StrAppend(&text, ", unit=", unit);
   if (!sections.empty()) {
-    absl::StrAppend(&text, ", sections=[",
-                    absl::StrJoin(sections, ", ", absl::StreamFormatter()),
+    absl::StrAppend(&text, ", sections=[", internal::JoinStrings(sections),
                     "]");
   }
   if (replicate_units) text += ", replicate_units";

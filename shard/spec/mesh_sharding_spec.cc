@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/spec/mesh_tiling.h"
 #include "shardkit/shard/spec/selection.h"
@@ -27,8 +28,10 @@ using internal::Selection;
 using internal::SplitDim;
 
 std::string List(absl::Span<const MeshPlacement> placements) {
-  return absl::StrCat(
-      "[", absl::StrJoin(placements, ", ", absl::StreamFormatter()), "]");
+  const auto format = [](std::string* out, const MeshPlacement& placement) {
+    out->append(ToString(placement));
+  };
+  return absl::StrCat("[", absl::StrJoin(placements, ", ", format), "]");
 }
 
 template <typename... Parts>
@@ -131,93 +134,105 @@ std::vector<Selection> SelectionsOf(const MeshShardingSpec& normal,
 
 absl::StatusOr<MeshShardingSpec> MeshShardingSpec::Create(
     Mesh mesh, std::vector<MeshPlacement> placements) {
-  if (placements.size() != mesh.shape().size()) {
-    return internal::Invalid(
-        "the placements ", List(placements), " do not fit a mesh of shape ",
-        DimsToString(mesh.shape()), "; expected one per mesh dimension");
-  }
-  for (const MeshPlacement& placement : placements) {
-    if (const auto* shard = std::get_if<Shard>(&placement)) {
-      SHARDKIT_RETURN_IF_ERROR(CheckShard(*shard, mesh));
+  return internal::CatchExceptions([&]() -> absl::StatusOr<MeshShardingSpec> {
+    if (placements.size() != mesh.shape().size()) {
+      return internal::Invalid(
+          "the placements ", List(placements), " do not fit a mesh of shape ",
+          DimsToString(mesh.shape()), "; expected one per mesh dimension");
     }
-    const auto* strided = std::get_if<StridedShard>(&placement);
-    if (strided != nullptr && strided->split_factor < 1) {
-      return InvalidPlacement(placement, "the split factor must be at least 1");
+    for (const MeshPlacement& placement : placements) {
+      if (const auto* shard = std::get_if<Shard>(&placement)) {
+        SHARDKIT_RETURN_IF_ERROR(CheckShard(*shard, mesh));
+      }
+      const auto* strided = std::get_if<StridedShard>(&placement);
+      if (strided != nullptr && strided->split_factor < 1) {
+        return InvalidPlacement(placement,
+                                "the split factor must be at least 1");
+      }
     }
-  }
-  SHARDKIT_RETURN_IF_ERROR(CheckPartials(placements));
-  return MeshShardingSpec(std::move(mesh), std::move(placements));
+    SHARDKIT_RETURN_IF_ERROR(CheckPartials(placements));
+    return MeshShardingSpec(std::move(mesh), std::move(placements));
+  });
 }
 
 absl::StatusOr<MeshShardingSpec> MeshShardingSpec::Normalize(
     const Shape& shape) const {
-  MeshShardingSpec normal = *this;
-  for (int m = 0; m < mesh_.ndim(); ++m) {
-    MeshPlacement& placement = normal.placements_[m];
-    const std::optional<int> given = SplitDim(placement);
-    if (!given) continue;
-    const absl::StatusOr<int> dim = shape.NormalizeDim(*given);
-    if (!dim.ok()) {
-      return InvalidPlacement(placement, "a tensor of shape ", shape.ToString(),
-                              " has no dimension ", *given);
+  return internal::CatchExceptions([&]() -> absl::StatusOr<MeshShardingSpec> {
+    MeshShardingSpec normal = *this;
+    for (int m = 0; m < mesh_.ndim(); ++m) {
+      MeshPlacement& placement = normal.placements_[m];
+      const std::optional<int> given = SplitDim(placement);
+      if (!given) continue;
+      const absl::StatusOr<int> dim = shape.NormalizeDim(*given);
+      if (!dim.ok()) {
+        return InvalidPlacement(placement, "a tensor of shape ",
+                                shape.ToString(), " has no dimension ", *given);
+      }
+      if (auto* strided = std::get_if<StridedShard>(&placement)) {
+        strided->dim = *dim;
+      } else if (auto* shard = std::get_if<Shard>(&placement)) {
+        shard->dim = *dim;
+        if (shard->sections.empty()) continue;
+        SHARDKIT_RETURN_IF_ERROR(CheckSections(normal, m, *shard, shape));
+      }
     }
-    if (auto* strided = std::get_if<StridedShard>(&placement)) {
-      strided->dim = *dim;
-    } else if (auto* shard = std::get_if<Shard>(&placement)) {
-      shard->dim = *dim;
-      if (shard->sections.empty()) continue;
-      SHARDKIT_RETURN_IF_ERROR(CheckSections(normal, m, *shard, shape));
-    }
-  }
-  return normal;
+    return normal;
+  });
 }
 
 absl::StatusOr<Shape> MeshShardingSpec::LocalShape(const Shape& shape,
                                                    GlobalRank rank) const {
-  SHARDKIT_ASSIGN_OR_RETURN(const MeshShardingSpec normal, Normalize(shape));
-  const std::optional<Dims> coordinate = mesh_.CoordinateOf(rank);
-  if (!coordinate) return Shape::Create({int64_t{0}});
-  Dims sizes;
-  for (int dim = 0; dim < shape.ndim(); ++dim) {
-    const std::vector<Selection> selections =
-        SelectionsOf(normal, shape, dim, *coordinate);
-    sizes.push_back(selections.empty() ? shape[dim] : selections.back().size());
-  }
-  return Shape::Create(sizes);
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Shape> {
+    SHARDKIT_ASSIGN_OR_RETURN(const MeshShardingSpec normal, Normalize(shape));
+    const std::optional<Dims> coordinate = mesh_.CoordinateOf(rank);
+    if (!coordinate) return Shape::Create({int64_t{0}});
+    Dims sizes;
+    for (int dim = 0; dim < shape.ndim(); ++dim) {
+      const std::vector<Selection> selections =
+          SelectionsOf(normal, shape, dim, *coordinate);
+      sizes.push_back(selections.empty() ? shape[dim]
+                                         : selections.back().size());
+    }
+    return Shape::Create(sizes);
+  });
 }
 
 absl::StatusOr<Dims> MeshShardingSpec::LocalOffsets(const Shape& shape,
                                                     GlobalRank rank) const {
-  SHARDKIT_ASSIGN_OR_RETURN(const MeshShardingSpec normal, Normalize(shape));
-  const std::optional<Dims> coordinate = mesh_.CoordinateOf(rank);
-  if (!coordinate) {
-    const Dims none;  // GCC 12 warns falsely if an empty one is moved.
-    return none;      // NOLINT(performance-no-automatic-move)
-  }
-  Dims offsets(shape.ndim(), 0);
-  for (int dim = 0; dim < shape.ndim(); ++dim) {
-    const std::vector<Selection> selections =
-        SelectionsOf(normal, shape, dim, *coordinate);
-    if (!selections.empty() && selections.back().size() == 0) {
-      offsets[dim] = shape[dim];
-      continue;
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Dims> {
+    SHARDKIT_ASSIGN_OR_RETURN(const MeshShardingSpec normal, Normalize(shape));
+    const std::optional<Dims> coordinate = mesh_.CoordinateOf(rank);
+    if (!coordinate) {
+      const Dims none;  // GCC 12 warns falsely if an empty one is moved.
+      return none;      // NOLINT(performance-no-automatic-move)
     }
-    for (auto it = selections.rbegin(); it != selections.rend(); ++it) {
-      offsets[dim] = it->PositionOf(offsets[dim]);
+    Dims offsets(shape.ndim(), 0);
+    for (int dim = 0; dim < shape.ndim(); ++dim) {
+      const std::vector<Selection> selections =
+          SelectionsOf(normal, shape, dim, *coordinate);
+      if (!selections.empty() && selections.back().size() == 0) {
+        offsets[dim] = shape[dim];
+        continue;
+      }
+      for (auto it = selections.rbegin(); it != selections.rend(); ++it) {
+        offsets[dim] = it->PositionOf(offsets[dim]);
+      }
     }
-  }
-  return offsets;
+    return offsets;
+  });
 }
 
 absl::StatusOr<Layout> MeshShardingSpec::BuildLayout(const Shape& shape) const {
-  SHARDKIT_ASSIGN_OR_RETURN(const MeshShardingSpec normal, Normalize(shape));
-  absl::StatusOr<internal::Tiling> tiling =
-      internal::TileMesh(mesh_, normal.placements_, shape, kMaxPieces);
-  if (!tiling.ok()) {
-    return internal::Annotate(tiling.status(), List(placements_), " of shape ",
-                              shape.ToString());
-  }
-  return Layout(*std::move(tiling));
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Layout> {
+    SHARDKIT_ASSIGN_OR_RETURN(const MeshShardingSpec normal, Normalize(shape));
+    absl::StatusOr<internal::Tiling> tiling =
+        internal::TileMesh(mesh_, normal.placements_, shape, kMaxPieces);
+    if (!tiling.ok()) {
+      return internal::Annotate(tiling.status(), List(placements_),
+                                " of shape ", shape.ToString());
+    }
+    return Layout(*std::move(tiling));
+  });
 }
 
 std::string MeshShardingSpec::ToString() const {

@@ -9,41 +9,45 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/spec/box_index.h"
+#include "shardkit/shard/spec/join_strings.h"
 
 namespace shardkit {
 
 absl::StatusOr<ShardMetadata> ShardMetadata::Create(
     absl::Span<const int64_t> offsets, absl::Span<const int64_t> sizes,
     Placement placement) {
-  const auto refuse = [&](absl::string_view cause) {
-    return internal::Invalid("shard with offsets ", DimsToString(offsets),
-                             " and sizes ", DimsToString(sizes), ": ", cause);
-  };
-  if (offsets.size() != sizes.size()) {
-    return refuse(
-        "the lists differ in length; each needs one entry per "
-        "dimension");
-  }
-  for (size_t dim = 0; dim < sizes.size(); ++dim) {
-    if (offsets[dim] < 0 || sizes[dim] < 0) {
-      return refuse(absl::StrCat("an entry is negative in dimension ", dim));
-    }
-    if (sizes[dim] > std::numeric_limits<int64_t>::max() - offsets[dim]) {
+  return internal::CatchExceptions([&]() -> absl::StatusOr<ShardMetadata> {
+    const auto refuse = [&](absl::string_view cause) {
+      return internal::Invalid("shard with offsets ", DimsToString(offsets),
+                               " and sizes ", DimsToString(sizes), ": ", cause);
+    };
+    if (offsets.size() != sizes.size()) {
       return refuse(
-          absl::StrCat("offset + size overflows 64 bits in dimension ", dim));
+          "the lists differ in length; each needs one entry per "
+          "dimension");
     }
-  }
-  if (const absl::StatusOr<Shape> shape = Shape::Create(sizes); !shape.ok()) {
-    return refuse(shape.status().message());
-  }
-  SHARDKIT_RETURN_IF_ERROR(internal::CheckPlacement(placement));
-  return ShardMetadata(Box{Dims(offsets.begin(), offsets.end()),
-                           Dims(sizes.begin(), sizes.end())},
-                       std::move(placement));
+    for (size_t dim = 0; dim < sizes.size(); ++dim) {
+      if (offsets[dim] < 0 || sizes[dim] < 0) {
+        return refuse(absl::StrCat("an entry is negative in dimension ", dim));
+      }
+      if (sizes[dim] > std::numeric_limits<int64_t>::max() - offsets[dim]) {
+        return refuse(
+            absl::StrCat("offset + size overflows 64 bits in dimension ", dim));
+      }
+    }
+    if (const absl::StatusOr<Shape> shape = Shape::Create(sizes); !shape.ok()) {
+      if (!absl::IsInvalidArgument(shape.status())) return shape.status();
+      return refuse(shape.status().message());
+    }
+    SHARDKIT_RETURN_IF_ERROR(internal::CheckPlacement(placement));
+    return ShardMetadata(Box{Dims(offsets.begin(), offsets.end()),
+                             Dims(sizes.begin(), sizes.end())},
+                         std::move(placement));
+  });
 }
 
 std::string ShardMetadata::ToString() const {
@@ -57,14 +61,15 @@ std::string TensorProperties::ToString() const {
 }
 
 absl::Status ShardedTensorMetadata::Validate() const {
-  SHARDKIT_RETURN_IF_ERROR(internal::CheckDisjoint(shards));
-  return internal::CheckCover(shards, shape, internal::PastEnd::kAllow);
+  return internal::CatchExceptions([&]() -> absl::Status {
+    SHARDKIT_RETURN_IF_ERROR(internal::CheckDisjoint(shards));
+    return internal::CheckCover(shards, shape, internal::PastEnd::kAllow);
+  });
 }
 
 std::string ShardedTensorMetadata::ToString() const {
   return absl::StrCat(shape.ToString(), " of ", properties.ToString(), " as {",
-                      absl::StrJoin(shards, ", ", absl::StreamFormatter()),
-                      "}");
+                      internal::JoinStrings(shards), "}");
 }
 
 bool operator==(const TensorProperties& a, const TensorProperties& b) {

@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 
 namespace shardkit {
@@ -26,9 +27,10 @@ std::optional<int> FirstSplitDim(const ShardedTensorMetadata& metadata) {
   return std::nullopt;
 }
 
-// The chunk spec that builds exactly these shards, in any order, if one does.
-std::optional<ChunkShardingSpec> AsChunks(const ShardedTensorMetadata& metadata,
-                                          int dim) {
+// The chunk spec that builds exactly these valid shards, in any order, if one
+// does.
+absl::StatusOr<std::optional<ChunkShardingSpec>> AsChunks(
+    const ShardedTensorMetadata& metadata, int dim) {
   std::vector<const ShardMetadata*> sorted;
   sorted.reserve(metadata.shards.size());
   for (const ShardMetadata& shard : metadata.shards) sorted.push_back(&shard);
@@ -42,16 +44,15 @@ std::optional<ChunkShardingSpec> AsChunks(const ShardedTensorMetadata& metadata,
   for (const ShardMetadata* shard : sorted) {
     placements.push_back(shard->placement());
   }
-  absl::StatusOr<ChunkShardingSpec> spec =
-      ChunkShardingSpec::Create(dim, std::move(placements));
-  if (!spec.ok()) return std::nullopt;
-  const absl::StatusOr<ShardedTensorMetadata> chunks =
-      spec->BuildMetadata(metadata.shape);
-  if (!chunks.ok()) return std::nullopt;
+  SHARDKIT_ASSIGN_OR_RETURN(
+      ChunkShardingSpec spec,
+      ChunkShardingSpec::Create(dim, std::move(placements)));
+  SHARDKIT_ASSIGN_OR_RETURN(const ShardedTensorMetadata chunks,
+                            spec.BuildMetadata(metadata.shape));
   for (size_t i = 0; i < sorted.size(); ++i) {
-    if (chunks->shards[i] != *sorted[i]) return std::nullopt;
+    if (chunks.shards[i] != *sorted[i]) return std::nullopt;
   }
-  return *std::move(spec);
+  return std::optional(std::move(spec));
 }
 
 }  // namespace
@@ -59,33 +60,38 @@ std::optional<ChunkShardingSpec> AsChunks(const ShardedTensorMetadata& metadata,
 absl::StatusOr<ShardedTensorMetadata> BuildMetadata(
     const ShardingSpec& spec, const Shape& shape, TensorProperties properties,
     absl::Span<const std::string> dim_names) {
-  if (!dim_names.empty()) {
-    if (dim_names.size() != shape.dims().size()) {
-      return internal::Invalid(
-          "BuildMetadata: the names [", absl::StrJoin(dim_names, ", "),
-          "] do not fit a tensor of shape ", shape.ToString(),
-          "; expected one name per dimension");
-    }
-    if (const auto* chunk = std::get_if<ChunkShardingSpec>(&spec)) {
-      SHARDKIT_ASSIGN_OR_RETURN(const ChunkShardingSpec resolved,
-                                chunk->Resolve(dim_names));
-      return resolved.BuildMetadata(shape, properties);
-    }
-  }
-  return std::visit(
-      [&](const auto& s) { return s.BuildMetadata(shape, properties); }, spec);
+  return internal::CatchExceptions(
+      [&]() -> absl::StatusOr<ShardedTensorMetadata> {
+        if (!dim_names.empty()) {
+          if (dim_names.size() != shape.dims().size()) {
+            return internal::Invalid(
+                "BuildMetadata: the names [", absl::StrJoin(dim_names, ", "),
+                "] do not fit a tensor of shape ", shape.ToString(),
+                "; expected one name per dimension");
+          }
+          if (const auto* chunk = std::get_if<ChunkShardingSpec>(&spec)) {
+            SHARDKIT_ASSIGN_OR_RETURN(const ChunkShardingSpec resolved,
+                                      chunk->Resolve(dim_names));
+            return resolved.BuildMetadata(shape, properties);
+          }
+        }
+        return std::visit(
+            [&](const auto& s) { return s.BuildMetadata(shape, properties); },
+            spec);
+      });
 }
 
 absl::StatusOr<ShardingSpec> InferShardingSpec(
     const ShardedTensorMetadata& metadata) {
-  SHARDKIT_ASSIGN_OR_RETURN(EnumerableShardingSpec enumerable,
-                            EnumerableShardingSpec::FromMetadata(metadata));
-  if (const std::optional<int> dim = FirstSplitDim(metadata)) {
-    if (std::optional<ChunkShardingSpec> chunk = AsChunks(metadata, *dim)) {
-      return ShardingSpec(*std::move(chunk));
+  return internal::CatchExceptions([&]() -> absl::StatusOr<ShardingSpec> {
+    SHARDKIT_ASSIGN_OR_RETURN(EnumerableShardingSpec enumerable,
+                              EnumerableShardingSpec::FromMetadata(metadata));
+    if (const std::optional<int> dim = FirstSplitDim(metadata)) {
+      SHARDKIT_ASSIGN_OR_RETURN(auto chunk, AsChunks(metadata, *dim));
+      if (chunk) return ShardingSpec(*std::move(chunk));
     }
-  }
-  return ShardingSpec(std::move(enumerable));
+    return ShardingSpec(std::move(enumerable));
+  });
 }
 
 std::string ToString(const ShardingSpec& spec) {
