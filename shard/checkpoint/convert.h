@@ -41,13 +41,16 @@ struct ConvertOptions {
 //  - otherwise a Hugging Face directory, with an index if it has several files.
 //
 // The output appears atomically, so it may replace the input, which must then
-// be opened again. Files that belong to no checkpoint are left alone.
+// be opened again. Files that belong to no checkpoint are left alone. What a
+// killed call leaves, the next one for that path removes. Safetensors 0.7
+// refuses any file that has a tensor of F8_E4M3FNUZ or F8_E5M2FNUZ.
 //
 // Besides those of checkpoint.h and of the file system, the errors are:
 //  - InvalidArgument for options that are out of range or do not go together,
 //    and for a layout that is Partial or has another shape or other ranks.
 //  - AlreadyExists if `path` holds a checkpoint and `options.replace` is false,
 //    or if the new files would be mistaken for part of another checkpoint.
+//    This is checked at the start, and again as the output is put in place.
 absl::Status ConvertCheckpoint(const Checkpoint& input, const std::string& path,
                                const ConvertOptions& options = {});
 

@@ -34,15 +34,18 @@ struct SafetensorsFile {
 absl::StatusOr<SafetensorsFile> ReadSafetensors(const std::string& path);
 
 // Writes tensors of any strides, on any device. Tensors that share memory are
-// each written in full, and equal arguments give equal bytes.
+// each written in full, and equal arguments give equal bytes. Safetensors 0.7
+// refuses any file that has a tensor of F8_E4M3FNUZ or F8_E5M2FNUZ.
 //
 // The write is atomic and durable: whatever happens, `path` holds its old
 // contents or all of the new. A symbolic link at `path` is replaced, not
-// followed. A killed process may leave a "shardkit-*.tmp" file beside it.
+// followed. A killed process may leave a "shardkit-*.tmp" file beside it, which
+// the next write to `path` removes, unless it writes fewer bytes than a listing
+// of a very large directory would read.
 //
 // Returns InvalidArgument for a C128 tensor, which the format lacks, a tensor
 // named "__metadata__", text that is not UTF-8, or a `path` that is a
-// directory, device or pipe.
+// directory, device or pipe. Returns ResourceExhausted if memory runs out.
 absl::Status WriteSafetensors(
     const std::string& path, const TensorDict& tensors,
     const std::map<std::string, std::string>& metadata = {});

@@ -22,6 +22,13 @@ struct SaveOptions {
 // one is written. Tied weights are written under each name. The tensors may be
 // on any device, and must not change until the call returns.
 //
+// A rank writes at most 8 files. If it would have more than 7 boxes of a tensor
+// to write, the ranks first regroup that tensor into larger boxes, each
+// receiving about 4 MiB at a time.
+//
+// Safetensors 0.7, which PyTorch reads with, refuses any file that has a tensor
+// of F8_E4M3FNUZ or F8_E5M2FNUZ. Shardkit reads them.
+//
 // The save is atomic and durable: after a kill at any moment, a full disk or
 // any rank's error, the directory holds the old checkpoint or the new one,
 // whole. It replaces only an earlier checkpoint of Shardkit's, and leaves all
@@ -34,6 +41,7 @@ struct SaveOptions {
 //  - AlreadyExists if the directory holds another program's checkpoint.
 //  - Unimplemented if it holds a later version of the format.
 //  - FailedPrecondition if another save to it is under way.
+//  - ResourceExhausted if a rank runs out of memory.
 absl::Status SaveCheckpoint(const ProcessGroup& group, const std::string& path,
                             const DistributedDictView& tensors,
                             const SaveOptions& options = {});

@@ -1,6 +1,8 @@
 #ifndef SHARDKIT_SHARD_CHECKPOINT_IO_FILE_H_
 #define SHARDKIT_SHARD_CHECKPOINT_IO_FILE_H_
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <string>
 #include <tuple>
@@ -9,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "shardkit/base/descriptor.h"
 
 // Errors here give the cause, and leave it to the caller to name the file.
@@ -27,6 +30,12 @@ struct FileStamp {
            std::tie(b.inode, b.size, b.seconds, b.nanoseconds);
   }
 };
+
+// The error in errno, with `what` before it.
+absl::Status LastError(absl::string_view what);
+
+// Returns InvalidArgument for a directory, a pipe, a device or a socket.
+absl::Status CheckRegular(const struct stat& info);
 
 // Returns InvalidArgument for a path that is empty or contains a NUL.
 absl::Status CheckPath(const std::string& path);
@@ -55,42 +64,6 @@ class InputFile {
 
   Descriptor fd_;
   FileStamp stamp_;
-};
-
-// A name that no other call returns, in any process on any host.
-std::string UniqueName();
-
-// Writes a temporary file, which Commit renames to its path. Until then the
-// path is untouched, and destroying this object removes the temporary file.
-class AtomicFile {
- public:
-  // If a file is to be replaced, the new one gets its permissions. Returns
-  // InvalidArgument if `path` is a directory, a pipe or a device.
-  static absl::StatusOr<AtomicFile> Create(const std::string& path);
-
-  AtomicFile(AtomicFile&&) = default;
-  AtomicFile& operator=(AtomicFile&&) = delete;
-  ~AtomicFile();
-
-  // Not buffered. Append also sends the data on its way to the disk, so that
-  // Commit has little left to wait for.
-  absl::Status Append(const void* data, int64_t count);
-  absl::Status Overwrite(int64_t offset, const void* data, int64_t count);
-
-  int64_t size() const { return size_; }
-
-  // Syncs the file, renames it and syncs its directory.
-  absl::Status Commit();
-
- private:
-  AtomicFile() = default;
-
-  Descriptor directory_;
-  Descriptor file_;  // Open while the temporary file exists.
-  std::string name_;
-  std::string temporary_name_;
-  int64_t size_ = 0;
-  int64_t written_back_ = 0;
 };
 
 }  // namespace shardkit::internal

@@ -10,6 +10,7 @@
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/byte_runs.h"
+#include "shardkit/shard/checkpoint/read/slabs.h"
 #include "shardkit/shard/spec/box_index.h"
 #include "shardkit/shard/spec/tiling.h"
 #include "shardkit/tensor/copy.h"
@@ -50,37 +51,6 @@ bool RowsAreWholeBytes(const Box& box, DType dtype) {
   };
   return box.ndim() == 0 ||
          (whole(box.offsets.back()) && whole(box.sizes.back()));
-}
-
-// The sizes of slabs of about `limit_bytes` that follow each other through a
-// box in row-major order. So they are 1 in its outer dimensions and whole in
-// its inner ones. A slab never ends inside a byte.
-Dims SlabSizes(const Box& box, DType dtype, int64_t limit_bytes) {
-  const int bits = BitWidth(dtype);
-  const int64_t limit = limit_bytes * 8 / bits;
-  Dims sizes = box.sizes;
-  int64_t inner = box.num_elements();
-  for (int dim = 0; dim < box.ndim() && inner > limit; ++dim) {
-    inner /= sizes[dim];
-    const int64_t step = inner % 8 * bits % 8 == 0 ? 1 : 4;
-    sizes[dim] =
-        std::min(sizes[dim], std::max(limit / inner / step, int64_t{1}) * step);
-    if (step > 1) break;
-  }
-  return sizes;
-}
-
-// Moves `slab` on through `box` in row-major order. Returns false at the end.
-bool NextSlab(const Box& box, const Dims& sizes, Box& slab) {
-  for (int dim = box.ndim() - 1; dim >= 0; --dim) {
-    slab.offsets[dim] += slab.sizes[dim];
-    const int64_t left = box.offsets[dim] + box.sizes[dim] - slab.offsets[dim];
-    slab.sizes[dim] = std::min(sizes[dim], left);
-    if (left > 0) return true;
-    slab.offsets[dim] = box.offsets[dim];
-    slab.sizes[dim] = sizes[dim];
-  }
-  return false;
 }
 
 }  // namespace

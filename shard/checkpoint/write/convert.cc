@@ -36,6 +36,7 @@ Replace ReplaceOf(const ConvertOptions& options) {
 // Files of whole tensors, in the order of their names.
 std::vector<FilePlan> Pack(const Catalog& input, int64_t max_file_bytes) {
   FilePlan blank;
+  blank.mode = AtomicFile::Mode::kHidden;
   blank.metadata = input.metadata;
   blank.metadata.try_emplace("format", "pt");
   // Upper bounds on the JSON, whose numbers have at most 19 digits.
@@ -65,16 +66,15 @@ std::vector<FilePlan> Pack(const Catalog& input, int64_t max_file_bytes) {
 
 absl::Status Writing(const std::string& path,
                      absl::FunctionRef<absl::Status()> work) {
-  return Annotate(CatchExceptions(work), "writing ", Quote(path));
+  // Made first, so that nothing can fail once the output is in place.
+  const std::string quoted = Quote(path);
+  return Annotate(CatchExceptions(work), "writing ", quoted);
 }
 
 absl::Status ConvertToFile(const Catalog& input, const std::string& path,
                            const ConvertOptions& options) {
   return Writing(path, [&] {
     struct stat info = {};
-    if (!options.replace && lstat(path.c_str(), &info) == 0) {
-      return absl::AlreadyExistsError("it already exists");
-    }
     const std::string directory = path.substr(0, path.rfind('/') + 1);
     if (IsSafetensorsName(path.substr(directory.size())) &&
         lstat((directory + kManifestName).c_str(), &info) == 0) {
@@ -82,8 +82,9 @@ absl::Status ConvertToFile(const Catalog& input, const std::string& path,
           "its directory holds a sharded checkpoint, which another safetensors "
           "file would spoil; write it elsewhere");
     }
-    const FilePlan plan =
-        Pack(input, std::numeric_limits<int64_t>::max()).front();
+    FilePlan plan = Pack(input, std::numeric_limits<int64_t>::max()).front();
+    plan.mode = options.replace ? AtomicFile::Mode::kReplace
+                                : AtomicFile::Mode::kCreate;
     return FileCopier(input, options.progress).Write(path, plan).status();
   });
 }

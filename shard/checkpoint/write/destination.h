@@ -39,17 +39,21 @@ class Destination {
   absl::Status WriteJson(const std::string& name,
                          const std::string& json) const;
 
-  absl::Status Commit(const std::set<std::string>& new_files) {
-    return swap_->Commit(old_files_, new_files);
-  }
+  // Puts the new files in place of the old. Fails as Begin does if a file that
+  // may not be replaced has appeared since.
+  absl::Status Commit(const std::set<std::string>& new_files);
   // For per-rank files. Writes the manifest first.
   absl::Status Commit(const Manifest& manifest);
 
  private:
-  explicit Destination(std::unique_ptr<DirectorySwap> swap)
-      : swap_(std::move(swap)) {}
+  Destination(std::unique_ptr<DirectorySwap> swap, Replace replace)
+      : swap_(std::move(swap)), replace_(replace) {}
+
+  // Sets old_files_, with the errors of Begin.
+  absl::Status FindOldFiles(const Manifest* manifest);
 
   std::unique_ptr<DirectorySwap> swap_;
+  Replace replace_;
   std::set<std::string> old_files_;
 };
 

@@ -1,25 +1,27 @@
 #include "shardkit/shard/checkpoint/write/directory_swap.h"
 
 #include <fcntl.h>
+#include <ftw.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
 #include <cstdio>
-#include <filesystem>
 #include <optional>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/shard/checkpoint/format/shardkit/save_links.h"
+#include "shardkit/shard/checkpoint/io/atomic_file.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
@@ -44,24 +46,47 @@ absl::Status SyncDirectory(int base, const std::string& path) {
   return Check(-1, "sync", path);
 }
 
-// Durable, like `mkdir -p` and a sync. Returns whether it made the last one.
-absl::StatusOr<bool> MakeDirectories(const std::string& directory) {
-  bool made = false;
-  for (size_t end = directory.find('/', 1); end != std::string::npos;
-       end = directory.find('/', end + 1)) {
-    const std::string path = directory.substr(0, end);
-    if (access(path.c_str(), F_OK) == 0) continue;
-    made = mkdirat(AT_FDCWD, path.c_str(), 0777) == 0;
-    if (!made && errno != EEXIST) return Check(-1, "create", path);
-    SHARDKIT_RETURN_IF_ERROR(SyncDirectory(AT_FDCWD, path + "/.."));
+// Like `mkdir -p`, but durable. Returns whether `path` itself is new. It
+// creates without looking first, since NFS would remember that the name was
+// missing.
+absl::StatusOr<bool> MakeDirectories(const std::string& path) {
+  int result = mkdirat(AT_FDCWD, path.c_str(), 0777);
+  const size_t slash = path.rfind('/', path.find_last_not_of('/'));
+  if (result != 0 && errno == ENOENT && slash != std::string::npos &&
+      slash > 0) {
+    SHARDKIT_RETURN_IF_ERROR(MakeDirectories(path.substr(0, slash)).status());
+    result = mkdirat(AT_FDCWD, path.c_str(), 0777);
   }
-  return made;
+  if (result == 0) {
+    SHARDKIT_RETURN_IF_ERROR(SyncDirectory(AT_FDCWD, path + "/.."));
+    return true;
+  }
+  const int error = errno;
+  // Some file systems check the parent's permissions before the name.
+  const bool forbidden = error == EACCES || error == EPERM || error == EROFS;
+  if (error == EEXIST || (forbidden && access(path.c_str(), F_OK) == 0)) {
+    return false;
+  }
+  errno = error;
+  return Check(-1, "create", path);
+}
+
+// Removes as much of a directory as it can. Unlike std::filesystem::remove_all,
+// it cannot throw or abort when memory runs out.
+void RemoveTree(const std::string& path) {
+  const auto remove_one = [](const char* name, const struct stat*, int, FTW*) {
+    std::remove(name);
+    return 0;
+  };
+  constexpr int kOpenDirectories = 4;
+  nftw(path.c_str(), remove_one, kOpenDirectories, FTW_DEPTH | FTW_PHYS);
 }
 
 absl::Status WriteEmptySafetensors(const std::string& path) {
   SafetensorsHeader header;
   SHARDKIT_ASSIGN_OR_RETURN(const std::string bytes, LayOutSafetensors(header));
-  SHARDKIT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
+  SHARDKIT_ASSIGN_OR_RETURN(
+      AtomicFile file, AtomicFile::Create(path, AtomicFile::Mode::kHidden));
   SHARDKIT_RETURN_IF_ERROR(
       file.Append(bytes.data(), static_cast<int64_t>(bytes.size())));
   return file.Commit();
@@ -75,9 +100,11 @@ absl::StatusOr<std::unique_ptr<DirectorySwap>> DirectorySwap::Begin(
   std::unique_ptr<DirectorySwap> self(new DirectorySwap());
   self->directory_ = path.back() == '/' ? path : path + "/";
   self->name_ = kSavePrefix + UniqueName();
-  SHARDKIT_ASSIGN_OR_RETURN(self->created_, MakeDirectories(self->directory_));
+  self->hidden_path_ = self->directory_ + self->name_;
+  SHARDKIT_ASSIGN_OR_RETURN(self->created_, MakeDirectories(path));
   SHARDKIT_RETURN_IF_ERROR(self->Lock());
-  SHARDKIT_RETURN_IF_ERROR(self->Settle());
+  SHARDKIT_RETURN_IF_ERROR(self->FinishEarlierSaves());
+  self->needs_finishing_ = true;
   for (const char* part : {"", "/new", "/old"}) {
     const std::string name = self->name_ + part;
     SHARDKIT_RETURN_IF_ERROR(
@@ -87,7 +114,8 @@ absl::StatusOr<std::unique_ptr<DirectorySwap>> DirectorySwap::Begin(
 }
 
 DirectorySwap::~DirectorySwap() {
-  if (locked_) Settle().IgnoreError();      // The next save tries again.
+  // If this fails, the next save tries again.
+  if (needs_finishing_) CatchExceptions([&] { return Finish(); }).IgnoreError();
   if (created_) rmdir(directory_.c_str());  // Only if it is empty.
   // A forked child would otherwise keep the lock.
   if (locked_) flock(fd_.get(), LOCK_UN);
@@ -112,11 +140,16 @@ absl::Status DirectorySwap::Sync(const std::string& path) const {
 }
 
 absl::Status DirectorySwap::SetLink(const std::string& path,
-                                    const std::string& target) const {
+                                    const std::string& target,
+                                    bool replace) const {
   const std::string temporary = name_ + kLinkName;
   SHARDKIT_RETURN_IF_ERROR(
       Check(symlinkat(target.c_str(), fd_.get(), temporary.c_str()),
             "make a symbolic link for", path));
+  if (!replace) {
+    return Check(RenameUnlessTaken(fd_.get(), temporary.c_str(), path.c_str()),
+                 "create", path);
+  }
   return Check(renameat(fd_.get(), temporary.c_str(), fd_.get(), path.c_str()),
                "replace", path);
 }
@@ -126,8 +159,9 @@ absl::Status DirectorySwap::PrepareSides(
     const std::set<std::string>& new_files) {
   SHARDKIT_RETURN_IF_ERROR(
       WriteEmptySafetensors(directory_ + name_ + "/empty"));
-  // PyTorch fails on a broken link, and passes over a file with no tensors. But
-  // Hugging Face would take an empty model.safetensors for the model.
+  // A file that only one side has gets a stand-in with no tensors on the other.
+  // PyTorch skips such a file, but would fail on a broken link. There is none
+  // for model.safetensors, which Hugging Face would take for the model.
   const auto stand_in = [&](const char* side, const std::string& name) {
     if (!IsSafetensorsName(name) || name == kModelName) return absl::OkStatus();
     return SetLink(name_ + side + name, "../empty");
@@ -163,8 +197,9 @@ absl::Status DirectorySwap::Switch(const std::set<std::string>& old_files,
   std::set<std::string> names = old_files;
   names.insert(new_files.begin(), new_files.end());
   for (const std::string& name : names) {
-    SHARDKIT_RETURN_IF_ERROR(
-        SetLink(name, absl::StrCat(name_, "/current/", name)));
+    links_.push_back({name, absl::StrCat(name_, "/current/", name)});
+    SHARDKIT_RETURN_IF_ERROR(SetLink(name, links_.back().target,
+                                     /*replace=*/old_files.count(name) > 0));
   }
   SHARDKIT_RETURN_IF_ERROR(Sync("."));
   return SetLink(name_ + "/current", "new");
@@ -173,15 +208,16 @@ absl::Status DirectorySwap::Switch(const std::set<std::string>& old_files,
 absl::Status DirectorySwap::Commit(const std::set<std::string>& old_files,
                                    const std::set<std::string>& new_files) {
   const absl::Status switched = Switch(old_files, new_files);
-  const absl::Status settled = Settle();
+  const absl::Status finished = CatchExceptions([&] { return Finish(); });
   SHARDKIT_RETURN_IF_ERROR(switched);
   return Annotate(
-      settled,
+      finished,
       "the new checkpoint is in place, but may not be durable or tidy");
 }
 
-// A lock may not reach other hosts, so the owner may be alive. It makes every
-// link under one name, and can make no more once a directory has that.
+// Keeps another save from ever committing. It may still be running, on a host
+// that our lock does not reach. A save makes each of its symbolic links under
+// one temporary name, so a directory of that name stops it.
 void DirectorySwap::StopOwnerOf(const std::string& save) const {
   const std::string link = save + kLinkName;
   while (mkdirat(fd_.get(), link.c_str(), 0777) != 0 && errno == EEXIST &&
@@ -189,14 +225,47 @@ void DirectorySwap::StopOwnerOf(const std::string& save) const {
   }
 }
 
-// Puts the files that the links lead to, old or new, in the place of the links.
-absl::Status DirectorySwap::Settle() {
+absl::Status DirectorySwap::ReplaceLink(const Link& link) const {
+  const int directory = fd_.get();
+  const char* const name = link.name.c_str();
+  // Another save may have got here first, and even have put its own file here.
+  const auto still_there = [&] {
+    char target[PATH_MAX];
+    const ssize_t size = readlinkat(directory, name, target, sizeof(target));
+    return size >= 0 && absl::string_view(target, size) == link.target;
+  };
+  struct stat info = {};
+  const bool is_stand_in =
+      fstatat(directory, link.target.c_str(), &info, AT_SYMLINK_NOFOLLOW) == 0
+          ? S_ISLNK(info.st_mode)
+          : errno == ENOENT;
+  if (!still_there()) return absl::OkStatus();
+  if (is_stand_in) {
+    return Check(unlinkat(directory, name, 0), "remove", link.name);
+  }
+  return Check(renameat(directory, link.target.c_str(), directory, name),
+               "replace", link.name);
+}
+
+absl::Status DirectorySwap::Finish() {
+  if (!links_.empty()) {
+    // No file may move until the switch is sure to stay as it is.
+    SHARDKIT_RETURN_IF_ERROR(Sync(name_));
+    for (const Link& link : links_) SHARDKIT_RETURN_IF_ERROR(ReplaceLink(link));
+    SHARDKIT_RETURN_IF_ERROR(Sync("."));
+  }
+  // A slow rank may still be writing there. The next save removes the rest.
+  RemoveTree(hidden_path_);
+  needs_finishing_ = false;
+  return absl::OkStatus();
+}
+
+absl::Status DirectorySwap::FinishEarlierSaves() {
   SHARDKIT_ASSIGN_OR_RETURN(auto names, ListDirectory(directory_));
   std::vector<std::string> saves;
   for (const std::string& name : names) {
     if (!absl::StartsWith(name, kSavePrefix)) continue;
-    if (name != name_) StopOwnerOf(name);
-    // No file may move unless the switch is sure to stay as it is.
+    StopOwnerOf(name);
     SHARDKIT_RETURN_IF_ERROR(Sync(name));
     saves.push_back(name);
   }
@@ -204,20 +273,10 @@ absl::Status DirectorySwap::Settle() {
   SHARDKIT_ASSIGN_OR_RETURN(names, ListDirectory(directory_));
   for (const std::string& name : names) {
     const std::optional<std::string> target = SwitchedTarget(directory_, name);
-    if (!target) continue;
-    SHARDKIT_RETURN_IF_ERROR(
-        IsStandIn(directory_, name)
-            ? Check(unlinkat(fd_.get(), name.c_str(), 0), "remove", name)
-            : Check(
-                  renameat(fd_.get(), target->c_str(), fd_.get(), name.c_str()),
-                  "replace", name));
+    if (target) SHARDKIT_RETURN_IF_ERROR(ReplaceLink({name, *target}));
   }
   SHARDKIT_RETURN_IF_ERROR(Sync("."));
-  for (const std::string& name : saves) {
-    // A straggler may still be writing there. The next save removes the rest.
-    std::error_code ignored;
-    std::filesystem::remove_all(directory_ + name, ignored);
-  }
+  for (const std::string& name : saves) RemoveTree(directory_ + name);
   return absl::OkStatus();
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -34,12 +35,18 @@ class DirectorySwap {
   // ending in a slash.
   std::string subdirectory() const { return name_ + "/new/"; }
 
-  // `old_files` disappear and `new_files` appear. No other name is touched, so
-  // any new name that is in use must be among the old.
+  // `old_files` disappear and `new_files` appear. No other file is touched: a
+  // new name that is in use, and is not among the old, is AlreadyExists.
   absl::Status Commit(const std::set<std::string>& old_files,
                       const std::set<std::string>& new_files);
 
  private:
+  // An entry of the directory that leads through a save's switch.
+  struct Link {
+    std::string name;
+    std::string target;
+  };
+
   DirectorySwap() = default;
 
   absl::Status Lock();
@@ -48,18 +55,31 @@ class DirectorySwap {
   absl::Status Switch(const std::set<std::string>& old_files,
                       const std::set<std::string>& new_files);
   void StopOwnerOf(const std::string& save) const;
-  absl::Status Settle();
+
+  // Puts the file that a link leads to, old or new, in the place of the link.
+  absl::Status ReplaceLink(const Link& link) const;
+
+  // Replaces this save's links and removes its hidden subdirectory. It
+  // allocates only to report an error, so a save that runs out of memory does
+  // so before the switch.
+  absl::Status Finish();
+
+  // The same for saves that were killed.
+  absl::Status FinishEarlierSaves();
 
   // These take paths relative to the directory.
   absl::Status Sync(const std::string& path) const;
-  absl::Status SetLink(const std::string& path,
-                       const std::string& target) const;
+  absl::Status SetLink(const std::string& path, const std::string& target,
+                       bool replace = true) const;
 
   std::string directory_;
-  std::string name_;
+  std::string name_;  // Of the hidden subdirectory.
+  std::string hidden_path_;
+  std::vector<Link> links_;
   Descriptor fd_;
   bool created_ = false;
   bool locked_ = false;
+  bool needs_finishing_ = false;
 };
 
 }  // namespace shardkit::internal

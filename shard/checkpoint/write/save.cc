@@ -1,12 +1,12 @@
 #include "shardkit/shard/checkpoint/save.h"
 
-#include <unistd.h>
-
+#include <algorithm>
+#include <map>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
@@ -14,10 +14,13 @@
 #include "shardkit/shard/checkpoint/format/safetensors/file_writer.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/write/destination.h"
+#include "shardkit/shard/checkpoint/write/regrouping.h"
 #include "shardkit/shard/checkpoint/write/save_plan.h"
+#include "shardkit/shard/checkpoint/write/shared_directory.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/check_locals.h"
 #include "shardkit/shard/internal/describe.h"
+#include "shardkit/shard/internal/move_tensors.h"
 #include "shardkit/shard/internal/share_metadata.h"
 #include "shardkit/shard/plan/planner.h"
 #include "shardkit/shard/spec/tiling.h"
@@ -28,8 +31,13 @@ namespace {
 
 constexpr char kOperation[] = "SaveCheckpoint";
 
-// One rank's part in a save. Each step ends in a vote, so that an error on one
-// rank stops them all at the same place.
+absl::Status AboutFile(const std::string& name, const absl::Status& status) {
+  return status.ok() ? status : Annotate(status, "file ", Quote(name));
+}
+
+// One rank's part in a save. Each step does some work on its own and then makes
+// a call on the group, which tells every rank of an error on any. So all stop
+// at the same place, provided that nothing throws between the steps.
 class Save {
  public:
   Save(const ProcessGroup& group, const std::string& path,
@@ -40,25 +48,48 @@ class Save {
     SHARDKIT_RETURN_IF_ERROR(group_.communicator().Call(
         kOperation, [&](Exchange&) { return Plan(); },
         [&](Signature& signature) { Describe(signature); }));
-    SHARDKIT_ASSIGN_OR_RETURN(const auto places, Step([&] { return Begin(); }));
-    SHARDKIT_ASSIGN_OR_RETURN(const auto records,
-                              Step([&] { return Write(places[0]); }));
-    return Step([&] { return Commit(records); }).status();
+
+    std::string subdirectory;
+    Attempt([&] { return Begin(subdirectory); });
+    SHARDKIT_ASSIGN_OR_RETURN(const auto subdirectories,
+                              Share(std::move(subdirectory)));
+
+    Attempt([&] { return OpenFiles(subdirectories.front()); });
+    for (const SavePlan::Regrouped& tensor : plan_->regrouped()) {
+      SHARDKIT_RETURN_IF_ERROR(Regroup(tensor));
+    }
+    std::string report;
+    Attempt([&] { return WriteFiles(report); });
+    SHARDKIT_ASSIGN_OR_RETURN(const auto reports, Share(std::move(report)));
+
+    Attempt([&] { return Commit(reports); });
+    destination_.reset();  // Unlocks the directory before any rank returns.
+    return group_.communicator().Call(
+        kOperation, [&](Exchange&) { return status_; }, [](Signature&) {});
   }
 
  private:
-  using Record = absl::StatusOr<std::string>;
+  // Runs `work` unless earlier work has failed. An error or an exception is
+  // kept for the next call on the group.
+  void Attempt(absl::FunctionRef<absl::Status()> work) {
+    if (!status_.ok()) return;
+    status_ = CatchExceptions(work);
+    if (status_.ok()) return;
+    status_ = CatchExceptions(
+        [&] { return Annotate(status_, "saving to ", Quote(path_)); });
+  }
 
-  // Returns what `work` returned on each rank.
-  absl::StatusOr<std::vector<std::string>> Step(
-      absl::FunctionRef<Record()> work) {
-    Record own = CatchExceptions(work);
-    if (!own.ok()) own = Annotate(own.status(), "saving to ", Quote(path_));
-    return ShareMetadata(group_, kOperation, own, [](Signature&) {});
+  // Collective. Returns every rank's text.
+  absl::StatusOr<std::vector<std::string>> Share(std::string text) const {
+    using Text = absl::StatusOr<std::string>;
+    return ShareMetadata(group_, kOperation,
+                         status_.ok() ? Text(std::move(text)) : Text(status_),
+                         [](Signature&) {});
   }
 
   absl::Status Plan() {
-    for (const auto& [name, tensor] : tensors_.entries()) {
+    entries_ = tensors_.entries();
+    for (const auto& [name, tensor] : entries_) {
       absl::Status status = CheckRanks(tensor->layout(), group_.communicator());
       status.Update(CheckLocals(*tensor, group_.global_rank()));
       SHARDKIT_RETURN_IF_ERROR(AboutTensor(*name, status));
@@ -85,86 +116,149 @@ class Save {
     }
   }
 
-  // The first rank returns the subdirectory to write in.
-  Record Begin() {
-    if (group_.rank() != GroupRank(0)) return "";
+  // The first rank makes the hidden subdirectory that all write in. No other
+  // rank touches the path until it has heard that this is done.
+  absl::Status Begin(std::string& subdirectory) {
+    if (group_.rank() != GroupRank(0)) return absl::OkStatus();
     SHARDKIT_ASSIGN_OR_RETURN(
         destination_,
         Destination::Begin(path_, Replace::kOurs, &plan_->manifest()));
-    return destination_->subdirectory();
+    subdirectory = destination_->subdirectory();
+    return absl::OkStatus();
   }
 
-  // This rank's boxes of each tensor.
-  using Views =
-      absl::flat_hash_map<std::pair<std::string, Box>, ConstTensorView>;
-
-  absl::StatusOr<Views> LocalViews() const {
-    Views views;
-    for (const auto& [name, tensor] : tensors_.entries()) {
-      const Tiling& tiling = tensor->layout().tiling();
-      for (const Holding& holding : tiling.HoldingsOf(group_.global_rank())) {
-        const Tile& tile = tiling.tiles[holding.tile];
-        const Holder& holder = tiling.HoldersOf(tile)[holding.position];
-        const absl::StatusOr<Tensor> view =
-            tensor->local_tensors()[holder.local].Slice(
-                {holder.local_offsets, tile.box.sizes});
-        SHARDKIT_RETURN_IF_ERROR(AboutTensor(*name, view.status()));
-        views.emplace(std::pair(*name, tile.box), *view);
-      }
-    }
-    return views;
-  }
-
-  // Returns the manifest's entries for this rank's files.
-  Record Write(const std::string& subdirectory) const {
+  // Finds that directory, and starts the file for regrouped tensors.
+  absl::Status OpenFiles(const std::string& subdirectory) {
     SHARDKIT_RETURN_IF_ERROR(CheckPath(path_));
-    const std::string directory = path_ + "/" + subdirectory;
-    if (access(directory.c_str(), F_OK) != 0) {
-      return Invalid(
-          "this is not the directory that the first rank is saving to; "
-          "all ranks need one path on a file system that they share");
-    }
-    SHARDKIT_ASSIGN_OR_RETURN(const Views views, LocalViews());
-    const auto source = [&](const std::string& name, const Box& box,
-                            Sink sink) {
-      return box.empty() ? absl::OkStatus()
-                         : sink(views.at(std::pair(name, box)));
-    };
-    std::string record;
-    for (const auto& [name, plan] : plan_->FilesOf(group_.rank().value())) {
-      const absl::StatusOr<Manifest::File> file =
-          WriteFile(directory + name, plan, source);
-      if (!file.ok()) return Annotate(file.status(), "file ", Quote(name));
-      AppendText(record, name);
-      AppendInt(record, file->bytes);
-      AppendText(record, file->header_checksum);
-    }
-    return record;
+    directory_ = path_ + "/" + subdirectory;
+    SHARDKIT_RETURN_IF_ERROR(FindSharedDirectory(directory_));
+    files_ = plan_->FilesOf(group_.rank().value());
+    if (plan_->regrouped().empty()) return absl::OkStatus();
+    auto file = files_.extract(plan_->RegroupedFileOf(group_.rank().value()));
+    if (file.empty()) return absl::OkStatus();
+    regrouped_name_ = file.key();
+    absl::StatusOr<FileWriter> writer =
+        FileWriter::Create(directory_ + regrouped_name_, file.mapped());
+    SHARDKIT_RETURN_IF_ERROR(AboutFile(regrouped_name_, writer.status()));
+    regrouped_file_.emplace(*std::move(writer));
+    return absl::OkStatus();
   }
 
-  Record Commit(const std::vector<std::string>& records) {
-    if (!destination_) return "";
+  // Collective. Moves a tensor to the ranks that write it, a slab at a time.
+  absl::Status Regroup(const SavePlan::Regrouped& regrouped) {
+    const TensorToSave& tensor = *regrouped.tensor;
+    std::optional<RegroupingRounds> rounds;
+    do {
+      std::optional<TensorView> slab;
+      const auto list_move = [&](MoveList& list) -> absl::Status {
+        SHARDKIT_RETURN_IF_ERROR(status_);
+        if (!rounds) rounds.emplace(tensor.dtype, regrouped.layout);
+        SHARDKIT_RETURN_IF_ERROR(
+            list.AddMovesFrom({EntryOf(tensor.name)}, group_.global_rank()));
+        Layout& target = list.moves.front().to;
+        SHARDKIT_ASSIGN_OR_RETURN(target, rounds->Next());
+        for (const Shape& shape : target.LocalShapes(group_.global_rank())) {
+          SHARDKIT_ASSIGN_OR_RETURN(slab, ViewOfBuffer(tensor.dtype, shape));
+          list.targets.push_back(*slab);
+        }
+        return absl::OkStatus();
+      };
+      SHARDKIT_RETURN_IF_ERROR(RunMoves(group_, kOperation, list_move));
+      Attempt([&] {
+        if (!regrouped_file_) return absl::OkStatus();
+        if (slab) {
+          SHARDKIT_RETURN_IF_ERROR(
+              AboutFile(regrouped_name_, regrouped_file_->Append(*slab)));
+        }
+        if (rounds->done()) regrouped_file_->EndShard();
+        return absl::OkStatus();
+      });
+    } while (!rounds->done());
+    return absl::OkStatus();
+  }
+
+  // Memory for a slab, which the next call reuses.
+  absl::StatusOr<TensorView> ViewOfBuffer(DType dtype, const Shape& shape) {
+    SHARDKIT_ASSIGN_OR_RETURN(const int64_t bytes, ByteSize(dtype, shape));
+    if (buffer_.num_bytes() < bytes) {
+      SHARDKIT_ASSIGN_OR_RETURN(buffer_, Tensor::Empty(DType::kU8, {bytes}));
+    }
+    return TensorView::Create(buffer_.data(), dtype, shape);
+  }
+
+  const NamedTensor& EntryOf(const std::string& name) const {
+    return *std::partition_point(
+        entries_.begin(), entries_.end(),
+        [&](const NamedTensor& entry) { return *entry.name < name; });
+  }
+
+  // Passes on one of the boxes that this rank holds.
+  absl::Status ReadHeldBox(const std::string& name, const Box& box,
+                           Sink sink) const {
+    const DistributedTensor& tensor = *EntryOf(name).tensor;
+    const Tiling& tiling = tensor.layout().tiling();
+    for (const Holding& holding : tiling.HoldingsOf(group_.global_rank())) {
+      const Tile& tile = tiling.tiles[holding.tile];
+      if (tile.box != box) continue;
+      const Holder& holder = tiling.HoldersOf(tile)[holding.position];
+      const absl::StatusOr<Tensor> view =
+          tensor.local_tensors()[holder.local].Slice(
+              {holder.local_offsets, box.sizes});
+      return view.ok() ? sink(*view) : AboutTensor(name, view.status());
+    }
+    return absl::OkStatus();  // An empty tensor has no tiles.
+  }
+
+  // Completes this rank's files, and reports what the manifest says of each.
+  absl::Status WriteFiles(std::string& report) {
+    const auto add = [&](const std::string& name,
+                         const absl::StatusOr<Manifest::File>& file) {
+      if (!file.ok()) return AboutFile(name, file.status());
+      AppendText(report, name);
+      AppendInt(report, file->bytes);
+      AppendText(report, file->header_checksum);
+      return absl::OkStatus();
+    };
+    if (regrouped_file_) {
+      SHARDKIT_RETURN_IF_ERROR(add(regrouped_name_, regrouped_file_->Commit()));
+      regrouped_file_.reset();
+    }
+    const auto source = [&](const std::string& name, const Box& box,
+                            Sink sink) { return ReadHeldBox(name, box, sink); };
+    for (const auto& [name, plan] : files_) {
+      SHARDKIT_RETURN_IF_ERROR(
+          add(name, WriteFile(directory_ + name, plan, source)));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Commit(const std::vector<std::string>& reports) {
+    if (!destination_) return absl::OkStatus();
     Manifest manifest = plan_->manifest();
-    for (const std::string& record : records) {
-      for (MetadataReader reader(record); !reader.done();) {
+    for (const std::string& report : reports) {
+      for (MetadataReader reader(report); !reader.done();) {
         Manifest::File& file = manifest.files.at(std::string(reader.Text()));
         file.bytes = reader.Int();
         file.header_checksum = std::string(reader.Text());
       }
     }
-    const absl::Status status = destination_->Commit(manifest);
-    destination_.reset();  // Unlocks the directory before any rank returns.
-    SHARDKIT_RETURN_IF_ERROR(status);
-    return "";
+    return destination_->Commit(manifest);
   }
 
   const ProcessGroup& group_;
   const std::string& path_;
   const DistributedDictView& tensors_;
   const SaveOptions& options_;
+  absl::Status status_;               // This rank's first error.
+  std::vector<NamedTensor> entries_;  // In the order of their names.
   std::vector<TensorToSave> list_;
   std::optional<SavePlan> plan_;
   std::optional<Destination> destination_;  // On the first rank.
+  std::string directory_;                   // Where the new files go.
+  std::map<std::string, FilePlan> files_;   // Without the next one.
+  std::optional<FileWriter> regrouped_file_;
+  std::string regrouped_name_;
+  Tensor buffer_;
 };
 
 }  // namespace

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <set>
+#include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/catalog.h"
+#include "shardkit/shard/checkpoint/write/regrouping.h"
 #include "shardkit/shard/spec/tiling.h"
 
 namespace shardkit::internal {
@@ -39,6 +41,10 @@ absl::Status CheckSavable(const TensorToSave& tensor) {
   return absl::OkStatus();
 }
 
+double BytesIn(const Box& box, DType dtype) {
+  return static_cast<double>(box.num_elements()) * BitWidth(dtype) / 8;
+}
+
 }  // namespace
 
 absl::StatusOr<SavePlan> SavePlan::Create(
@@ -51,70 +57,114 @@ absl::StatusOr<SavePlan> SavePlan::Create(
   }
   plan.metadata_ = metadata;
   plan.metadata_.try_emplace("format", "pt");
-  plan.pieces_.resize(ranks.size());
+  plan.writers_.resize(ranks.size());
+  for (size_t i = 0; i < ranks.size(); ++i)
+    plan.index_of_[ranks[i].value()] = i;
 
-  absl::flat_hash_map<GlobalRank, size_t> index_of;
-  for (size_t i = 0; i < ranks.size(); ++i) index_of[ranks[i]] = i;
-  std::vector<double> load(ranks.size());
-  double total_bytes = 0;
   for (const TensorToSave& tensor : tensors) {
-    const absl::Status status = CheckSavable(tensor);
+    absl::Status status = CheckSavable(tensor);
+    if (status.ok() && !plan.AddAsHeld(tensor))
+      status = plan.AddRegrouped(tensor);
     if (!status.ok()) return Annotate(status, "tensor ", Quote(tensor.name));
-    const Tiling& tiling = tensor.layout.tiling();
-    plan.manifest_.tensors[tensor.name] = {tensor.dtype, tiling.shape};
-    if (tiling.tiles.empty()) plan.pieces_[0].push_back({&tensor, -1, 0});
-    for (size_t tile = 0; tile < tiling.tiles.size(); ++tile) {
-      size_t writer = ranks.size();
-      for (const Holder& holder : tiling.HoldersOf(tiling.tiles[tile])) {
-        const size_t index = index_of.at(holder.rank);
-        if (writer == ranks.size() || load[index] < load[writer])
-          writer = index;
-      }
-      const double bytes =
-          static_cast<double>(tiling.tiles[tile].box.num_elements()) *
-          BitWidth(tensor.dtype) / 8;
-      load[writer] += bytes;
-      total_bytes += bytes;
-      std::vector<Piece>& pieces = plan.pieces_[writer];
-      const int file = !pieces.empty() && pieces.back().tensor == &tensor
-                           ? pieces.back().file + 1
-                           : 0;
-      pieces.push_back({&tensor, static_cast<int>(tile), file});
-      plan.files_per_rank_ = std::max(plan.files_per_rank_, file + 1);
+    plan.manifest_.tensors[tensor.name] = {tensor.dtype, tensor.layout.shape()};
+  }
+  std::sort(plan.regrouped_.begin(), plan.regrouped_.end(),
+            [](const Regrouped& a, const Regrouped& b) {
+              return StoredBefore()({a.tensor->name, a.tensor->dtype, {}},
+                                    {b.tensor->name, b.tensor->dtype, {}});
+            });
+
+  double total_bytes = 0;
+  for (int index = 0; index < static_cast<int>(ranks.size()); ++index) {
+    const Writer& writer = plan.writers_[index];
+    total_bytes += writer.bytes;
+    std::set<int> files;
+    for (const Piece& piece : writer.pieces) files.insert(piece.file);
+    // The first rank always has a file, to hold the metadata.
+    if (index == 0 && files.empty()) files.insert(0);
+    for (const int file : files) {
+      plan.manifest_.files.try_emplace(plan.FileName(index, file));
     }
   }
   plan.manifest_.block_bytes = ChooseBlockBytes(total_bytes);
-  for (size_t index = 0; index < ranks.size(); ++index) {
-    int files = index == 0 ? 1 : 0;
-    for (const Piece& piece : plan.pieces_[index])
-      files = std::max(files, piece.file + 1);
-    for (int file = 0; file < files; ++file) {
-      plan.manifest_.files.try_emplace(
-          plan.FileName(static_cast<int>(index), file));
-    }
-  }
   return plan;
 }
 
+bool SavePlan::AddAsHeld(const TensorToSave& tensor) {
+  const Tiling& tiling = tensor.layout.tiling();
+  if (tiling.tiles.empty()) writers_[0].pieces.push_back({&tensor, nullptr, 0});
+  int files = 1;
+  std::vector<Writer*> chosen;
+  for (const Tile& tile : tiling.tiles) {
+    const absl::Span<const Holder> holders = tiling.HoldersOf(tile);
+    Writer* writer = &WriterOf(holders.front().rank);
+    for (const Holder& holder : holders.subspan(1)) {
+      Writer& other = WriterOf(holder.rank);
+      if (other.bytes < writer->bytes) writer = &other;
+    }
+    std::vector<Piece>& pieces = writer->pieces;
+    const int file = !pieces.empty() && pieces.back().tensor == &tensor
+                         ? pieces.back().file + 1
+                         : 0;
+    // The last file is kept for regrouped tensors.
+    if (file == kMaxFilesPerRank - 1) {
+      for (Writer* undone : chosen) {
+        undone->bytes -= BytesIn(*undone->pieces.back().box, tensor.dtype);
+        undone->pieces.pop_back();
+      }
+      return false;
+    }
+    pieces.push_back({&tensor, &tile.box, file});
+    writer->bytes += BytesIn(tile.box, tensor.dtype);
+    chosen.push_back(writer);
+    files = std::max(files, file + 1);
+  }
+  files_as_held_ = std::max(files_as_held_, files);
+  return true;
+}
+
+absl::Status SavePlan::AddRegrouped(const TensorToSave& tensor) {
+  std::vector<GlobalRank> holders;
+  for (const LocalTensor& local : tensor.layout.tiling().locals) {
+    if (holders.empty() || holders.back() != local.rank) {
+      holders.push_back(local.rank);
+    }
+  }
+  std::sort(holders.begin(), holders.end(), [&](GlobalRank a, GlobalRank b) {
+    return std::pair(WriterOf(a).bytes, a) < std::pair(WriterOf(b).bytes, b);
+  });
+  SHARDKIT_ASSIGN_OR_RETURN(
+      Layout layout,
+      RegroupedLayout(tensor.dtype, tensor.layout.shape(), std::move(holders)));
+  regrouped_.push_back({&tensor, std::move(layout)});
+  const Tiling& tiling = regrouped_.back().layout.tiling();
+  for (const Tile& tile : tiling.tiles) {
+    Writer& writer = WriterOf(tiling.HoldersOf(tile).front().rank);
+    writer.pieces.push_back({&tensor, &tile.box, kRegroupedFile});
+    writer.bytes += BytesIn(tile.box, tensor.dtype);
+  }
+  return absl::OkStatus();
+}
+
 std::string SavePlan::FileName(int index, int file) const {
-  return NumberedName{RankStem(index), file + 1, files_per_rank_}.ToString();
+  const int number = (file == kRegroupedFile ? files_as_held_ : file) + 1;
+  const int count = std::max(files_as_held_ + (regrouped_.empty() ? 0 : 1), 1);
+  return NumberedName{RankStem(index), number, count}.ToString();
 }
 
 std::map<std::string, FilePlan> SavePlan::FilesOf(int index) const {
-  const FilePlan blank = {{}, metadata_, manifest_.block_bytes};
-  // The first file is always there, to hold the metadata.
-  std::vector<FilePlan> files(index == 0 ? 1 : 0, blank);
-  for (const auto& [tensor, tile, file] : pieces_[index]) {
-    if (file == static_cast<int>(files.size())) files.push_back(blank);
-    const Tiling& tiling = tensor->layout.tiling();
-    files[file].shards[tensor->name] = {
+  const FilePlan blank = {
+      {}, metadata_, manifest_.block_bytes, AtomicFile::Mode::kHidden};
+  std::map<int, FilePlan> files;
+  for (const auto& [tensor, box, file] : writers_[index].pieces) {
+    files.try_emplace(file, blank).first->second.shards[tensor->name] = {
         tensor->dtype,
-        tile < 0 ? Box::Whole(tiling.shape) : tiling.tiles[tile].box};
+        box != nullptr ? *box : Box::Whole(tensor->layout.shape())};
   }
+  if (index == 0 && files.empty()) files.emplace(0, blank);
   std::map<std::string, FilePlan> named;
-  for (size_t file = 0; file < files.size(); ++file) {
-    named[FileName(index, static_cast<int>(file))] = std::move(files[file]);
-  }
+  for (auto& [file, plan] : files)
+    named[FileName(index, file)] = std::move(plan);
   return named;
 }
 

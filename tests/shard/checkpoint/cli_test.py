@@ -147,6 +147,17 @@ class CommandsTest(unittest.TestCase):
         )
         self.shardkit("compare", "out", DATA / "dtypes.safetensors")
 
+    def test_warns_of_dtypes_that_safetensors_refuses(self):
+        for dtype in ("F8_E4M3FNUZ", "F8_E5M2FNUZ", "F8_E4M3"):
+            entry = {"dtype": dtype, "shape": [1], "data_offsets": [0, 1]}
+            text = json.dumps({"w": entry}).encode()
+            Path("in").write_bytes(struct.pack("<Q", len(text)) + text + b"0")
+            self.assertEqual(
+                "safetensors 0.7 cannot read"
+                in self.shardkit("convert", "in", dtype),
+                dtype.endswith("FNUZ"),
+            )
+
     def test_hugging_face_directory(self):
         self.shardkit("convert", DATA / "fsdp3", "hf", "--max-file-size=3KB")
         index = json.loads(Path("hf/model.safetensors.index.json").read_text())

@@ -175,6 +175,18 @@ absl::Status Convert(const Job& job, const Checkpoint& input) {
   return ConvertCheckpoint(input, job.out, options);
 }
 
+// A line to print if other programs will refuse the output, or else nothing.
+std::string CompatibilityNote(const Checkpoint& input) {
+  for (const auto& [name, type] : input.tensors()) {
+    if (type.dtype == DType::kF8E4M3Fnuz || type.dtype == DType::kF8E5M2Fnuz) {
+      return absl::StrCat(
+          "note: tensor ", Quote(name), " is ", DTypeName(type.dtype),
+          ", and safetensors 0.7 cannot read a file that has an FNUZ dtype\n");
+    }
+  }
+  return "";
+}
+
 int RunConvert(absl::Span<const std::string> args) {
   const absl::StatusOr<Job> job = ParseJob(args);
   if (!job.ok()) return UsageError(kConvertCommand, job.status().message());
@@ -187,7 +199,8 @@ int RunConvert(absl::Span<const std::string> args) {
   if (!status.ok()) return Failure(kConvertCommand, status);
   return Print(kConvertCommand,
                absl::StrCat("wrote ", FormatContents(*input), ", to ",
-                            internal::Escape(job->out), "\n"));
+                            internal::Escape(job->out), "\n",
+                            CompatibilityNote(*input)));
 }
 
 }  // namespace

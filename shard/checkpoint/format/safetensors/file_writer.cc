@@ -11,7 +11,7 @@
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/format/pytorch/sharding_info.h"
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
-#include "shardkit/shard/checkpoint/io/file.h"
+#include "shardkit/shard/checkpoint/io/atomic_file.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/tensor/cuda/device_copy.h"
 #include "shardkit/tensor/kernels/byte_view.h"
@@ -53,7 +53,10 @@ absl::StatusOr<FileWriter> FileWriter::Create(const std::string& path,
                                               int64_t buffer_bytes) {
   SHARDKIT_ASSIGN_OR_RETURN(SafetensorsHeader header, DraftHeader(plan));
   SHARDKIT_ASSIGN_OR_RETURN(const std::string start, LayOutSafetensors(header));
-  SHARDKIT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
+  const int64_t data_bytes =
+      header.tensors.empty() ? 0 : header.tensors.back().end;
+  SHARDKIT_ASSIGN_OR_RETURN(AtomicFile file,
+                            AtomicFile::Create(path, plan.mode, data_bytes));
   SHARDKIT_RETURN_IF_ERROR(
       file.Append(start.data(), static_cast<int64_t>(start.size())));
   int64_t power_of_two = kMaxBufferBytes;

@@ -13,7 +13,7 @@
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/shard/checkpoint/format/shardkit/manifest.h"
-#include "shardkit/shard/checkpoint/io/file.h"
+#include "shardkit/shard/checkpoint/io/atomic_file.h"
 #include "shardkit/tensor/box.h"
 #include "shardkit/tensor/tensor.h"
 
@@ -30,6 +30,7 @@ struct FilePlan {
   std::map<std::string, std::string> metadata;
   // If not 0, this is a rank's file, with offsets and checksums.
   int64_t block_bytes = 0;
+  AtomicFile::Mode mode = AtomicFile::Mode::kReplace;
 };
 
 // Writes one file, shard after shard, with a fixed amount of memory for data.

@@ -75,8 +75,14 @@ absl::StatusOr<SafetensorsFile> ReadSafetensors(const std::string& path) {
 absl::Status WriteSafetensors(
     const std::string& path, const TensorDict& tensors,
     const std::map<std::string, std::string>& metadata) {
-  return internal::Annotate(internal::Write(path, tensors, metadata),
-                            "writing ", internal::Quote(path));
+  return internal::CatchExceptions([&] {
+    // Made first, so that nothing can fail once the file is in place.
+    const std::string quoted = internal::Quote(path);
+    return internal::Annotate(internal::CatchExceptions([&] {
+                                return internal::Write(path, tensors, metadata);
+                              }),
+                              "writing ", quoted);
+  });
 }
 
 }  // namespace shardkit

@@ -1,7 +1,8 @@
 // Usage: reshard IN OUT RANKS
 //
 // Loads a checkpoint on real ranks and saves it again, split by its last
-// dimension in such a way that a rank has two shards of each tensor.
+// dimension in such a way that a rank has two shards of each tensor. Of a wide
+// one it has sixteen, which the save regroups.
 
 #include <iostream>
 #include <string>
@@ -21,7 +22,8 @@ absl::Status Resave(const ProcessGroup& group, const char* in,
   const auto rule = [&](const std::string&, const TensorType& type) {
     if (type.shape.ndim() == 0)
       return MeshShardingSpec::Create(mesh, {Replicate()});
-    return MeshShardingSpec::Create(mesh, {StridedShard(-1, 2)});
+    const int shards = type.shape.dims().back() < 100 ? 2 : 16;
+    return MeshShardingSpec::Create(mesh, {StridedShard(-1, shards)});
   };
   SHARDKIT_ASSIGN_OR_RETURN(const auto tensors, LoadDTensors(group, in, rule));
   return SaveCheckpoint(group, out, tensors);

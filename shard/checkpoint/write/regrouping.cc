@@ -1,0 +1,85 @@
+#include "shardkit/shard/checkpoint/write/regrouping.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "shardkit/base/status_macros.h"
+#include "shardkit/shard/checkpoint/read/slabs.h"
+#include "shardkit/shard/spec/mesh_sharding_spec.h"
+#include "shardkit/shard/spec/tiling.h"
+
+namespace shardkit::internal {
+namespace {
+
+// A smaller share of a tensor is not worth a writer of its own.
+constexpr int64_t kMinRegroupedBytes = 1 << 20;
+
+// What one rank receives in one round.
+constexpr int64_t kRoundBytes = 4 << 20;
+
+}  // namespace
+
+absl::StatusOr<Layout> RegroupedLayout(DType dtype, const Shape& shape,
+                                       std::vector<GlobalRank> candidates) {
+  SHARDKIT_ASSIGN_OR_RETURN(const int64_t bytes, ByteSize(dtype, shape));
+  const int64_t wanted = std::clamp<int64_t>(
+      bytes / kMinRegroupedBytes, 1, static_cast<int64_t>(candidates.size()));
+
+  // Splits the outermost dimension that is long enough for that many writers,
+  // or else the longest. Four elements of F4 or F6 always fill whole bytes.
+  const int bits = BitWidth(dtype);
+  const int64_t unit = bits % 8 == 0 ? 1 : 4;
+  int split = 0;
+  int64_t writers = 1;
+  int64_t inner = shape.num_elements();
+  for (int dim = 0; dim < shape.ndim() && inner % 8 * bits % 8 == 0; ++dim) {
+    const int64_t possible = std::min(wanted, shape[dim] / unit);
+    if (possible > writers) {
+      split = dim;
+      writers = possible;
+    }
+    inner /= shape[dim];
+  }
+
+  candidates.resize(writers);
+  std::sort(candidates.begin(), candidates.end());
+  SHARDKIT_ASSIGN_OR_RETURN(const Mesh mesh,
+                            Mesh::Create({writers}, {}, std::move(candidates)));
+  const Shard evenly(split, unit, {}, /*replicate_units=*/false,
+                     /*balanced=*/true);
+  SHARDKIT_ASSIGN_OR_RETURN(const auto spec,
+                            MeshShardingSpec::Create(mesh, {evenly}));
+  return spec.BuildLayout(shape);
+}
+
+RegroupingRounds::RegroupingRounds(DType dtype, const Layout& regrouped)
+    : shape_(regrouped.shape()) {
+  const Tiling& tiling = regrouped.tiling();
+  for (const Tile& tile : tiling.tiles) {
+    const Dims sizes = SlabSizes(tile.box, dtype, kRoundBytes);
+    writers_.push_back({tiling.HoldersOf(tile).front().rank, tile.box, sizes,
+                        Box{tile.box.offsets, sizes}});
+  }
+}
+
+absl::StatusOr<Layout> RegroupingRounds::Next() {
+  Tiling tiling;
+  tiling.shape = shape_;
+  std::vector<Writer> unfinished;
+  for (Writer& writer : writers_) {
+    SHARDKIT_ASSIGN_OR_RETURN(Shape local, Shape::Create(writer.slab.sizes));
+    tiling.tiles.push_back(
+        {writer.slab, static_cast<int>(tiling.holders.size()), 1});
+    tiling.holders.push_back({writer.rank, 0, Dims(shape_.ndim(), 0)});
+    tiling.locals.push_back({writer.rank, std::move(local), Device()});
+    if (NextSlab(writer.box, writer.slab_sizes, writer.slab)) {
+      unfinished.push_back(std::move(writer));
+    }
+  }
+  writers_ = std::move(unfinished);
+  return Layout(std::move(tiling));
+}
+
+}  // namespace shardkit::internal
