@@ -1,8 +1,9 @@
 #ifndef SHARDKIT_COLLECTIVES_RENDEZVOUS_LAUNCHER_LINE_H_
 #define SHARDKIT_COLLECTIVES_RENDEZVOUS_LAUNCHER_LINE_H_
 
-// A rank that fails can exit after the peers that fail because of it. So those
-// say so to `shardkit launch`, in a datagram to a local socket with no file.
+// Lets a rank tell `shardkit launch` that it failed only because it lost a
+// peer. The launcher needs that to name the real culprit, which may be the last
+// to exit. A report is one datagram to an abstract Unix socket.
 
 #include <optional>
 #include <string>

@@ -10,7 +10,8 @@
 namespace shardkit::internal {
 namespace {
 
-// A copy engine pays for each row, so narrow ones are left to the kernel.
+// CUDA's 2-D copy has a fixed cost for each row, so our kernel is used for rows
+// of fewer bytes than this.
 constexpr int64_t kMin2DWidth = 512;
 
 bool Fits2D(const CopyLoop& loop, int64_t max_pitch) {

@@ -22,7 +22,8 @@ namespace shardkit::internal {
 // waits for what has been started.
 class CopyQueue {
  public:
-  // Stands for all work before it. Fence 0 is always reached.
+  // A point in the queue: Mark returns one, and Wait blocks until the copies
+  // before it are done. Fence 0 lies before all of them.
   using Fence = uint64_t;
 
   // As the methods of ByteView, to and from memory of LeasePinned. A view in
@@ -31,8 +32,8 @@ class CopyQueue {
   void Unpack(const ByteView& view, int64_t begin, int64_t count,
               const std::byte* in);
 
-  // Both arrays are on one device. Or both are contiguous, one is on a device,
-  // and the other is pinned or on another.
+  // Takes two arrays on one device, with any strides. It also takes contiguous
+  // arrays of which one is on a device, and the other pinned or on a second.
   void Copy(const StridedArray& from, const StridedArray& to);
 
   // Repeats `size` bytes, a power of two up to 16, over an array on a device.
@@ -45,9 +46,10 @@ class CopyQueue {
   const absl::Status& status() const { return status_; }
 
  private:
+  // The queue's CUDA stream on one device.
   struct Lane {
     PooledStream::Lease stream;
-    bool unmarked = false;
+    bool unmarked = false;  // Whether it has had work since the last Mark.
   };
 
   struct Marker {

@@ -25,7 +25,7 @@ bool IsDirect(const StridedArray& from, const StridedArray& to) {
           IsReachable(to));
 }
 
-// One element in host memory, over and over.
+// Whether `from` is a single element in host memory, repeated by strides of 0.
 bool IsFill(const StridedArray& from) {
   return from.device().is_cpu() && BitWidth(from.dtype()) % 8 == 0 &&
          std::all_of(from.strides().begin(), from.strides().end(),

@@ -1,8 +1,8 @@
 #ifndef SHARDKIT_TENSOR_CUDA_KERNEL_COPY_H_
 #define SHARDKIT_TENSOR_CUDA_KERNEL_COPY_H_
 
-// The strided-copy kernel, less its launch. Both nvcc and the host compiler
-// read this, so tests without a GPU run the very same arithmetic.
+// The body of the CUDA kernel that copies strided data. Both nvcc and the host
+// compiler read this, so tests without a GPU run the very same arithmetic.
 
 #include <cstddef>
 #include <cstdint>

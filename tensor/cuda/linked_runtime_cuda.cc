@@ -110,15 +110,15 @@ class RealRuntime final : public CudaRuntime {
     }
   }
 
-  absl::StatusOr<Stream> CreateStream() override {
+  absl::StatusOr<CudaStream> CreateStream() override {
     cudaStream_t stream = nullptr;
     SHARDKIT_RETURN_IF_ERROR(
         Check("cudaStreamCreateWithFlags",
               cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)));
-    return Stream{stream};
+    return CudaStream{stream};
   }
 
-  absl::Status SynchronizeStream(Stream stream) override {
+  absl::Status SynchronizeStream(CudaStream stream) override {
     return Check("cudaStreamSynchronize",
                  cudaStreamSynchronize(AsStream(stream)));
   }
@@ -131,7 +131,7 @@ class RealRuntime final : public CudaRuntime {
     return Event{event};
   }
 
-  absl::Status RecordEvent(Event event, Stream stream) override {
+  absl::Status RecordEvent(Event event, CudaStream stream) override {
     return Check("cudaEventRecord",
                  cudaEventRecord(AsEvent(event), AsStream(stream)));
   }
@@ -151,7 +151,7 @@ class RealRuntime final : public CudaRuntime {
   }
 
   absl::Status Copy(const std::byte* from, std::byte* to, int64_t bytes,
-                    Stream stream) override {
+                    CudaStream stream) override {
     return Check(
         "cudaMemcpyAsync",
         cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, AsStream(stream)));
@@ -159,14 +159,14 @@ class RealRuntime final : public CudaRuntime {
 
   absl::Status Copy2D(const std::byte* from, int64_t from_pitch, std::byte* to,
                       int64_t to_pitch, int64_t width, int64_t height,
-                      Stream stream) override {
+                      CudaStream stream) override {
     return Check(
         "cudaMemcpy2DAsync",
         cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height,
                           cudaMemcpyDefault, AsStream(stream)));
   }
 
-  absl::Status Launch(const KernelCopy& copy, Stream stream) override {
+  absl::Status Launch(const KernelCopy& copy, CudaStream stream) override {
     return Check("cudaLaunchKernel", LaunchCopyKernel(copy, AsStream(stream)));
   }
 };

@@ -20,6 +20,7 @@ namespace {
 
 using Free = absl::Status (CudaRuntime::*)(std::byte*);
 
+// Blocks that wait to be freed; see DeferFreeing.
 struct Deferred {
   std::mutex mutex;
   std::set<int> stuck_devices;
@@ -31,8 +32,8 @@ Deferred& TheDeferred() {
   return *deferred;
 }
 
-// A forked child leaves its parent's memory alone. At exit the runtime may be
-// gone already, so an error is not news.
+// Frees a block, except in a forked child, where it is the parent's. Errors are
+// ignored, since CUDA may have shut down already if the process is exiting.
 void Release(std::byte* block, Free free) {
   const absl::StatusOr<CudaRuntime*> runtime = GetCudaRuntime();
   if (!runtime.ok()) return;

@@ -14,7 +14,7 @@ namespace shardkit::internal {
 // Checks that a CUDA device exists. One with no index is the current one.
 absl::StatusOr<Device> ResolveCudaDevice(Device device);
 
-// `device` is resolved.
+// `device` must come from ResolveCudaDevice.
 absl::StatusOr<Block> AllocateOnCuda(Device device, int64_t bytes);
 
 absl::StatusOr<Block> AllocatePinned(int64_t bytes);
@@ -24,8 +24,9 @@ absl::StatusOr<Block> AllocatePinned(int64_t bytes);
 // request, so the pool holds little more than the most ever in use at once.
 absl::StatusOr<Block> LeasePinned(int64_t bytes);
 
-// Freeing waits for the device, so while one is known to be stuck, blocks are
-// kept instead. A call that has timed out can then return, and a program exit.
+// Says whether `device` is stuck. CUDA waits for a device before it frees any
+// memory, so while one is stuck, freeing is put off. Otherwise a call that has
+// timed out would hang as it released its buffers.
 void DeferFreeing(int device, bool stuck);
 
 // Returns an error unless Shardkit can read and write the array: it is on the

@@ -11,12 +11,14 @@
 
 namespace shardkit::internal {
 
+// A cudaStream_t. Null is the current device's legacy default stream.
+using CudaStream = void*;
+
 // Every CUDA call that Shardkit makes, one method for each, with the semantics
 // of the CUDA runtime. Thread-safe. A lack of memory is ResourceExhausted; of a
 // driver or a GPU, FailedPrecondition; and any other error is Internal.
 class CudaRuntime {
  public:
-  using Stream = void*;  // Null is the current device's legacy default stream.
   using Event = void*;
 
   enum class Memory : uint8_t { kPageable, kPinned, kDevice, kManaged };
@@ -31,8 +33,8 @@ class CudaRuntime {
   virtual absl::Status SetDevice(int device) = 0;
   virtual absl::StatusOr<int64_t> MaxPitch(int device) = 0;
 
-  // For the current device. Otherwise CUDA loads each kernel at its first
-  // launch, in the middle of a transfer, and may wait for the device to do so.
+  // Loads our kernels onto the current device now. CUDA would otherwise load
+  // each at its first launch, and might stall a transfer to do so.
   virtual absl::Status LoadKernels() = 0;
 
   // Pinned memory has one address on the host and on every device. Freeing
@@ -45,10 +47,10 @@ class CudaRuntime {
 
   // These belong to the current device. A stream is not ordered with any other,
   // and an event is recorded only in a stream of its own device.
-  virtual absl::StatusOr<Stream> CreateStream() = 0;
-  virtual absl::Status SynchronizeStream(Stream stream) = 0;
+  virtual absl::StatusOr<CudaStream> CreateStream() = 0;
+  virtual absl::Status SynchronizeStream(CudaStream stream) = 0;
   virtual absl::StatusOr<Event> CreateEvent() = 0;
-  virtual absl::Status RecordEvent(Event event, Stream stream) = 0;
+  virtual absl::Status RecordEvent(Event event, CudaStream stream) = 0;
   virtual absl::StatusOr<bool> QueryEvent(Event event) = 0;
   virtual absl::Status SynchronizeEvent(Event event) = 0;
 
@@ -56,11 +58,11 @@ class CudaRuntime {
   // with which they might not. A pitch is from `width` to MaxPitch. A kernel
   // runs on the current device, and reaches only its memory and pinned memory.
   virtual absl::Status Copy(const std::byte* from, std::byte* to, int64_t bytes,
-                            Stream stream) = 0;
+                            CudaStream stream) = 0;
   virtual absl::Status Copy2D(const std::byte* from, int64_t from_pitch,
                               std::byte* to, int64_t to_pitch, int64_t width,
-                              int64_t height, Stream stream) = 0;
-  virtual absl::Status Launch(const KernelCopy& copy, Stream stream) = 0;
+                              int64_t height, CudaStream stream) = 0;
+  virtual absl::Status Launch(const KernelCopy& copy, CudaStream stream) = 0;
 
  protected:
   ~CudaRuntime() = default;

@@ -33,7 +33,8 @@ absl::Status Await(int device, absl::FunctionRef<absl::Status()> keep_waiting) {
       DeferFreeing(device, true);
       return stopped;
     }
-    // Oversleeps by a small part of the wait, and uses no core for a long one.
+    // Sleeps for 1/32 of the time waited so far, so that a short wait ends
+    // promptly and a long one leaves the core free.
     const auto pause = std::chrono::duration_cast<microseconds>(
                            std::chrono::steady_clock::now() - start) /
                        32;
@@ -48,7 +49,7 @@ absl::Status Await(int device, absl::FunctionRef<absl::Status()> keep_waiting) {
 }  // namespace
 
 void PooledStream::GiveBack::operator()(PooledStream* stream) const {
-  // A device that fails this has stopped all its work for good.
+  // This fails only if the device has stopped for good, with nothing running.
   stream->runtime_->SynchronizeStream(stream->handle_).IgnoreError();
   stream->spare_.assign(stream->events_.begin(), stream->events_.end());
   const std::lock_guard lock(pool_mutex);
@@ -84,8 +85,7 @@ absl::StatusOr<PooledStream::Lease> PooledStream::Take(int device) {
   return lease;
 }
 
-absl::StatusOr<CudaRuntime::Event> PooledStream::Record(
-    CudaRuntime::Stream stream) {
+absl::StatusOr<CudaRuntime::Event> PooledStream::Record(CudaStream stream) {
   SHARDKIT_RETURN_IF_ERROR(
       OnDevice(device_, [&](CudaRuntime& runtime) -> absl::Status {
         if (spare_.empty()) {

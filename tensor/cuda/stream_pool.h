@@ -12,8 +12,8 @@
 
 namespace shardkit::internal {
 
-// A stream of our own with its events, for one thread at a time. Each is made
-// once and kept for the life of the process.
+// A CUDA stream that Shardkit owns, with its events. One thread at a time
+// borrows it from a pool, which keeps it for the life of the process.
 class PooledStream {
  public:
   // Waits for the stream's work, so that none outlives its buffers.
@@ -26,12 +26,12 @@ class PooledStream {
 
   CudaRuntime& runtime() const { return *runtime_; }
   int device() const { return device_; }
-  CudaRuntime::Stream handle() const { return handle_; }
+  CudaStream handle() const { return handle_; }
   int64_t max_pitch() const { return max_pitch_; }
 
-  // Records one of its events in a stream of its device. Recycle may be left
-  // out, since giving the stream back recycles them all.
-  absl::StatusOr<CudaRuntime::Event> Record(CudaRuntime::Stream stream);
+  // Records a spare event in `stream`, which must be of the same device.
+  // Recycle makes that event spare again, and so does the end of the lease.
+  absl::StatusOr<CudaRuntime::Event> Record(CudaStream stream);
   void Recycle(CudaRuntime::Event event) { spare_.push_back(event); }
 
  private:
@@ -39,7 +39,7 @@ class PooledStream {
 
   CudaRuntime* runtime_ = nullptr;
   int device_ = 0;
-  CudaRuntime::Stream handle_ = nullptr;
+  CudaStream handle_ = nullptr;
   int64_t max_pitch_ = 0;
   std::vector<CudaRuntime::Event> events_;
   std::vector<CudaRuntime::Event> spare_;
@@ -47,9 +47,9 @@ class PooledStream {
 };
 
 // Blocks until the work now in the caller's stream on `device` is done, or
-// `keep_waiting` returns an error. Waiting on the host costs a blocking call
-// nothing, and lets a collective one count the time as computing and report the
-// stream's own errors to every rank.
+// `keep_waiting` returns an error. The host waits, rather than one CUDA stream
+// for another: a collective call can then treat the wait as the rank's own
+// computing, and report an error in the caller's stream to every rank.
 absl::Status AwaitCallerStream(
     int device, absl::FunctionRef<absl::Status()> keep_waiting = [] {
       return absl::OkStatus();

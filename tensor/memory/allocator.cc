@@ -25,7 +25,7 @@ constexpr bool kMapPages = false;
 constexpr bool kMapPages = true;
 #endif
 
-// Larger requests are refused unseen, so rounding and adding cannot overflow.
+// The largest request that we try, so that rounding and adding cannot overflow.
 // AddressSanitizer's heap aborts rather than fail, so it gets a tighter bound.
 int64_t MaxBytes() {
   return kMapPages ? int64_t{1} << 47

@@ -16,6 +16,7 @@
 namespace shardkit::fake_gpu {
 namespace {
 
+using internal::CudaStream;
 using internal::KernelCopy;
 using Place = Memory::Place;
 constexpr int kPinned = Memory::kPinned;
@@ -117,13 +118,13 @@ class FakeRuntime final : public internal::CudaRuntime {
     });
   }
 
-  absl::StatusOr<Stream> CreateStream() override {
-    return Call([&]() -> absl::StatusOr<Stream> {
-      return Stream{&streams.emplace_back(FakeStream{current_device})};
+  absl::StatusOr<CudaStream> CreateStream() override {
+    return Call([&]() -> absl::StatusOr<CudaStream> {
+      return CudaStream{&streams.emplace_back(FakeStream{current_device})};
     });
   }
 
-  absl::Status SynchronizeStream(Stream stream) override {
+  absl::Status SynchronizeStream(CudaStream stream) override {
     return Call([&] {
       StreamOf(stream).RunUntil(StreamOf(stream).submitted());
       return absl::OkStatus();
@@ -136,7 +137,7 @@ class FakeRuntime final : public internal::CudaRuntime {
     });
   }
 
-  absl::Status RecordEvent(Event handle, Stream stream) override {
+  absl::Status RecordEvent(Event handle, CudaStream stream) override {
     return Call([&] {
       FakeEvent& event = *static_cast<FakeEvent*>(handle);
       FakeStream& in = StreamOf(stream);
@@ -169,7 +170,7 @@ class FakeRuntime final : public internal::CudaRuntime {
   }
 
   absl::Status Copy(const std::byte* from, std::byte* to, int64_t bytes,
-                    Stream stream) override {
+                    CudaStream stream) override {
     return Call([&] {
       ++counts.plain_copies;
       return CopyRows(from, bytes, to, bytes, bytes, 1, stream);
@@ -178,7 +179,7 @@ class FakeRuntime final : public internal::CudaRuntime {
 
   absl::Status Copy2D(const std::byte* from, int64_t from_pitch, std::byte* to,
                       int64_t to_pitch, int64_t width, int64_t height,
-                      Stream stream) override {
+                      CudaStream stream) override {
     return Call([&] {
       ++counts.copies_2d;
       if (std::min(from_pitch, to_pitch) < width ||
@@ -189,11 +190,11 @@ class FakeRuntime final : public internal::CudaRuntime {
     });
   }
 
-  absl::Status Launch(const KernelCopy& copy, Stream stream) override {
+  absl::Status Launch(const KernelCopy& copy, CudaStream stream) override {
     return Call([&] { return StartKernel(copy, StreamOf(stream)); });
   }
 
-  FakeStream& StreamOf(Stream stream) {
+  FakeStream& StreamOf(CudaStream stream) {
     return stream == nullptr ? streams[current_device]
                              : *static_cast<FakeStream*>(stream);
   }
@@ -261,7 +262,7 @@ class FakeRuntime final : public internal::CudaRuntime {
 
   absl::Status CopyRows(const std::byte* from, int64_t from_pitch,
                         std::byte* to, int64_t to_pitch, int64_t width,
-                        int64_t height, Stream stream) {
+                        int64_t height, CudaStream stream) {
     const auto source = memory.Find(from, (height - 1) * from_pitch + width);
     const auto target = memory.Find(to, (height - 1) * to_pitch + width);
     if (!source || !target) return Misuse("a copy of pageable or no memory");
@@ -363,7 +364,7 @@ void LimitDeviceMemory(int64_t bytes) {
   Fake().limit = bytes;
 }
 
-void Stall(internal::CudaRuntime::Stream stream, absl::Duration time) {
+void Stall(internal::CudaStream stream, absl::Duration time) {
   const std::lock_guard lock(Fake().mutex);
   Fake().StreamOf(stream).stalled_until = absl::Now() + time;
 }

@@ -49,7 +49,7 @@ bool Disarm();
 void LimitDeviceMemory(int64_t bytes);
 
 // Events in the stream do not complete for this long.
-void Stall(internal::CudaRuntime::Stream stream, absl::Duration time);
+void Stall(internal::CudaStream stream, absl::Duration time);
 
 // Waits for events return at once, as if they had been left out.
 void IgnoreEventWaits(bool ignore);

@@ -24,7 +24,7 @@ void CopyNow(Device device, const std::byte* from, std::byte* to,
              int64_t size) {
   Check(internal::OnDevice(device.index(), [&](CudaRuntime& runtime) {
     // Not the default stream, whose pending work must stay pending.
-    const CudaRuntime::Stream stream = runtime.CreateStream().value();
+    const internal::CudaStream stream = runtime.CreateStream().value();
     Check(runtime.Copy(from, to, size, stream));
     return runtime.SynchronizeStream(stream);
   }));
@@ -97,7 +97,7 @@ Tensor Placed(const ConstTensorView& tensor, Device device) {
 
 std::vector<Tensor> WriteLate(const ConstTensorView& value,
                               const TensorView& target,
-                              CudaRuntime::Stream stream) {
+                              internal::CudaStream stream) {
   constexpr int kDelays = 250;
   constexpr int64_t kDelayBytes = 4 << 20;
   const int64_t size = value.num_bytes();

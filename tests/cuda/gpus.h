@@ -44,7 +44,7 @@ Tensor Placed(const ConstTensorView& tensor, Device device);
 // must outlive it.
 std::vector<Tensor> WriteLate(const ConstTensorView& value,
                               const TensorView& target,
-                              internal::CudaRuntime::Stream stream);
+                              internal::CudaStream stream);
 
 }  // namespace shardkit
 

@@ -13,7 +13,7 @@
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/rendezvous/tcp_store.h"
-#include "shardkit/tools/cli/launch/bulletin.h"
+#include "shardkit/tools/cli/launch/failure_relay.h"
 #include "shardkit/tools/cli/launch/supervisor.h"
 
 namespace shardkit::cli {
@@ -117,19 +117,19 @@ absl::StatusOr<int> Launch(Request request) {
     request.master_port = server->port();
   }
   ExportJob(request);
-  std::optional<Bulletin> bulletin;
+  std::optional<FailureRelay> relay;
   if (request.hosts > 1) {
-    bulletin.emplace(request.master_addr, request.master_port);
+    relay.emplace(request.master_addr, request.master_port);
   }
   for (int local = 0; local < request.ranks; ++local) {
     const int rank = request.host_index * request.ranks + local;
     const absl::Status started = supervisor->Start(
         rank, request.program,
         {absl::StrCat("RANK=", rank), absl::StrCat("LOCAL_RANK=", local)});
-    if (!started.ok() && bulletin) bulletin->Post(started.message());
+    if (!started.ok() && relay) relay->Post(started.message());
     SHARDKIT_RETURN_IF_ERROR(started);
   }
-  return supervisor->Wait(bulletin ? &*bulletin : nullptr);
+  return supervisor->Wait(relay ? &*relay : nullptr);
 }
 
 int Run(absl::Span<const std::string> args) {

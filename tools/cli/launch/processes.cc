@@ -31,7 +31,7 @@ void EndList(const std::vector<std::string>& strings,
 
 // Runs in the child of a process with threads, so it must not allocate.
 // Returns only on failure.
-void Execute(const Launchable& program, pid_t parent, char** argv,
+void Execute(const SpawnRequest& program, pid_t parent, char** argv,
              char** variables) {
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) return;
   const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
@@ -57,7 +57,7 @@ pid_t ParentOf(const std::filesystem::path& process) {
 
 }  // namespace
 
-absl::StatusOr<pid_t> Spawn(const Launchable& program) {
+absl::StatusOr<pid_t> Spawn(const SpawnRequest& program) {
   std::vector<char*> argv;
   EndList(program.argv, argv);
   std::vector<char*> variables;

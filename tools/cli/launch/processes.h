@@ -12,7 +12,7 @@
 
 namespace shardkit::cli {
 
-struct Launchable {
+struct SpawnRequest {
   std::vector<std::string> argv;       // PATH is searched for the first.
   std::vector<std::string> variables;  // "NAME=VALUE", besides our own.
   int out = 1;                         // Its standard output,
@@ -22,7 +22,7 @@ struct Launchable {
 
 // Starts a program that reads /dev/null, leads a new session and process group,
 // and is killed if the calling thread ends. Fails if it cannot be executed.
-absl::StatusOr<pid_t> Spawn(const Launchable& program);
+absl::StatusOr<pid_t> Spawn(const SpawnRequest& program);
 
 // This process's children, alive or not yet reaped.
 std::set<pid_t> ListChildren();

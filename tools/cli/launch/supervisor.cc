@@ -35,7 +35,7 @@ void Say(const std::string& message) {
   std::cerr << absl::StrCat("shardkit launch: ", message, "\n");
 }
 
-// As under nohup.
+// Whether we were started with `signal` ignored, as nohup does for SIGHUP.
 bool IsIgnored(int signal) {
   struct sigaction action{};
   return sigaction(signal, nullptr, &action) == 0 &&
@@ -47,7 +47,8 @@ bool IsIgnored(int signal) {
 Supervisor::Supervisor(absl::Duration grace, bool label_output)
     : grace_(grace),
       label_output_(label_output),
-      // A shell's process substitutions, if it has executed us in its place.
+      // Children that are not ours to kill: a shell that replaces itself with
+      // this program passes on those that it made for `>(command)`.
       inherited_children_(ListChildren()) {}
 
 absl::StatusOr<std::unique_ptr<Supervisor>> Supervisor::Create(
@@ -87,7 +88,7 @@ absl::StatusOr<Descriptor> Supervisor::LabelledPipe(int rank, int out) {
 
 absl::Status Supervisor::Start(int rank, std::vector<std::string> argv,
                                std::vector<std::string> variables) {
-  Launchable program{std::move(argv), std::move(variables)};
+  SpawnRequest program{std::move(argv), std::move(variables)};
   program.blocked = inherited_mask_;
   Descriptor out;
   Descriptor error;
@@ -102,14 +103,14 @@ absl::Status Supervisor::Start(int rank, std::vector<std::string> argv,
   return internal::Annotate(pid.status(), "rank ", rank);
 }
 
-int Supervisor::Wait(Bulletin* bulletin) {
+int Supervisor::Wait(FailureRelay* relay) {
   std::string remote_failure;
   while (!running_.empty()) {
     AwaitEvents();
     Reap();
-    if (bulletin != nullptr) {
-      if (!causes_.empty()) bulletin->Post(causes_[0].description);
-      remote_failure = bulletin->Read();
+    if (relay != nullptr) {
+      if (!causes_.empty()) relay->Post(causes_[0].description);
+      remote_failure = relay->Read();
     }
     if (!causes_.empty() || !remote_failure.empty()) {
       terminate_at_ = std::min(terminate_at_, absl::Now() + kTimeToNotice);
@@ -165,7 +166,7 @@ void Supervisor::Reap() {
   while (true) {
     int how = 0;
     const pid_t pid = waitpid(-1, &how, WNOHANG);
-    // Afterwards, since a rank reports before it ends.
+    // A rank reports before it ends, so by now its report has arrived.
     while (const auto rank = reports_.Next()) lost_a_peer_.insert(*rank);
     if (pid <= 0) return;
     inherited_children_.erase(pid);
@@ -178,18 +179,18 @@ void Supervisor::Record(int rank, int how) {
   const int signal = WIFSIGNALED(how) ? WTERMSIG(how) : 0;
   const bool crashed = signal != 0 && signals_sent_.count(signal) == 0;
   if (stopped_by_us_ && !crashed) return;
-  Casualty casualty{absl::StrCat("rank ", rank), WEXITSTATUS(how)};
+  FailedRank failed{absl::StrCat("rank ", rank), WEXITSTATUS(how)};
   if (signal == 0) {
-    absl::StrAppend(&casualty.description, " exited with status ",
-                    casualty.exit_status);
+    absl::StrAppend(&failed.description, " exited with status ",
+                    failed.exit_status);
   } else {
-    absl::StrAppend(&casualty.description, " was killed by signal ", signal,
-                    " (", strsignal(signal), ")");
-    casualty.exit_status = kShellSignalBase + signal;
+    absl::StrAppend(&failed.description, " was killed by signal ", signal, " (",
+                    strsignal(signal), ")");
+    failed.exit_status = kShellSignalBase + signal;
   }
   const bool is_effect = lost_a_peer_.count(rank) != 0;
-  if (is_effect) casualty.description += " after it lost a peer";
-  (is_effect || stopped_by_us_ ? effects_ : causes_).push_back(casualty);
+  if (is_effect) failed.description += " after it lost a peer";
+  (is_effect || stopped_by_us_ ? effects_ : causes_).push_back(failed);
 }
 
 void Supervisor::Escalate() {
@@ -214,10 +215,10 @@ void Supervisor::Escalate() {
 }
 
 int Supervisor::Report(const std::string& remote_failure) const {
-  std::vector<Casualty> all = causes_;
+  std::vector<FailedRank> all = causes_;
   all.insert(all.end(), effects_.begin(), effects_.end());
   if (!remote_failure.empty() &&
-      std::none_of(all.begin(), all.end(), [&](const Casualty& local) {
+      std::none_of(all.begin(), all.end(), [&](const FailedRank& local) {
         return local.description == remote_failure;
       })) {
     all.insert(all.begin(),

@@ -15,7 +15,7 @@
 #include "absl/time/time.h"
 #include "shardkit/base/descriptor.h"
 #include "shardkit/collectives/rendezvous/launcher_line.h"
-#include "shardkit/tools/cli/launch/bulletin.h"
+#include "shardkit/tools/cli/launch/failure_relay.h"
 #include "shardkit/tools/cli/launch/labeller.h"
 
 namespace shardkit::cli {
@@ -35,11 +35,11 @@ class Supervisor {
                      std::vector<std::string> variables);
 
   // Returns the exit status of the job once every rank has ended, having said
-  // on standard error which failed. `bulletin` is null for a job on one host.
-  int Wait(Bulletin* bulletin);
+  // on standard error which failed. `relay` is null for a job on one host.
+  int Wait(FailureRelay* relay);
 
  private:
-  struct Casualty {
+  struct FailedRank {
     std::string description;
     int exit_status;
   };
@@ -67,8 +67,8 @@ class Supervisor {
   std::set<int> lost_a_peer_;
   // In the order of their ends, the ranks that failed of their own accord, and
   // those that had lost a peer.
-  std::vector<Casualty> causes_;
-  std::vector<Casualty> effects_;
+  std::vector<FailedRank> causes_;
+  std::vector<FailedRank> effects_;
   std::set<int> signals_sent_;
   absl::Time terminate_at_ = absl::InfiniteFuture();
   absl::Time kill_at_ = absl::InfiniteFuture();

@@ -1,5 +1,5 @@
-#ifndef SHARDKIT_TOOLS_CLI_LAUNCH_BULLETIN_H_
-#define SHARDKIT_TOOLS_CLI_LAUNCH_BULLETIN_H_
+#ifndef SHARDKIT_TOOLS_CLI_LAUNCH_FAILURE_RELAY_H_
+#define SHARDKIT_TOOLS_CLI_LAUNCH_FAILURE_RELAY_H_
 
 #include <condition_variable>
 #include <mutex>
@@ -10,15 +10,16 @@
 
 namespace shardkit::cli {
 
-// Passes a job's first failure between its launchers, through its store. Ranks
-// tell each other, but not before they have formed a group or between calls.
-// A thread does the talking, so no call waits for the network.
-class Bulletin {
+// Tells the launchers on all hosts of a job's first failure, through a key in
+// the job's store. The ranks cannot be relied on for that: they hear of a
+// peer's failure only during a call on a group. A background thread talks to
+// the store, so Post and Read never wait for the network.
+class FailureRelay {
  public:
-  Bulletin(std::string host, int port);
+  FailureRelay(std::string host, int port);
 
   // Makes a last attempt to deliver what was posted.
-  ~Bulletin();
+  ~FailureRelay();
 
   void Post(absl::string_view failure);
 
@@ -38,4 +39,4 @@ class Bulletin {
 
 }  // namespace shardkit::cli
 
-#endif  // SHARDKIT_TOOLS_CLI_LAUNCH_BULLETIN_H_
+#endif  // SHARDKIT_TOOLS_CLI_LAUNCH_FAILURE_RELAY_H_

@@ -1,4 +1,4 @@
-#include "shardkit/tools/cli/launch/bulletin.h"
+#include "shardkit/tools/cli/launch/failure_relay.h"
 
 #include <chrono>
 #include <memory>
@@ -15,8 +15,9 @@ constexpr char kKey[] = "shardkit-launch/failure";
 constexpr std::chrono::milliseconds kPeriod{200};
 constexpr absl::Duration kPatience = absl::Seconds(1);
 
-// Offers `ours` unless it is empty. Gives what the store holds, or "".
-std::string Trade(Store& store, const std::string& ours) {
+// Stores `ours` unless it is empty or another launcher was first. Returns the
+// failure that the store then holds, or "".
+std::string PostAndRead(Store& store, const std::string& ours) {
   const absl::Time deadline = absl::Now() + kPatience;
   if (!ours.empty())
     return store.SetIfAbsent(kKey, ours, deadline).value_or("");
@@ -25,10 +26,10 @@ std::string Trade(Store& store, const std::string& ours) {
 
 }  // namespace
 
-Bulletin::Bulletin(std::string host, int port)
-    : thread_(&Bulletin::Run, this, std::move(host), port) {}
+FailureRelay::FailureRelay(std::string host, int port)
+    : thread_(&FailureRelay::Run, this, std::move(host), port) {}
 
-Bulletin::~Bulletin() {
+FailureRelay::~FailureRelay() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -37,18 +38,18 @@ Bulletin::~Bulletin() {
   thread_.join();
 }
 
-void Bulletin::Post(absl::string_view failure) {
+void FailureRelay::Post(absl::string_view failure) {
   const std::lock_guard lock(mutex_);
   if (ours_.empty()) ours_ = std::string(failure);
   wake_.notify_all();
 }
 
-std::string Bulletin::Read() {
+std::string FailureRelay::Read() {
   const std::lock_guard lock(mutex_);
   return first_;
 }
 
-void Bulletin::Run(const std::string& host, int port) {
+void FailureRelay::Run(const std::string& host, int port) {
   std::unique_ptr<Store> store;
   std::unique_lock lock(mutex_);
   while (first_.empty() && !(stopping_ && ours_.empty())) {
@@ -59,7 +60,7 @@ void Bulletin::Run(const std::string& host, int port) {
       store = ConnectTcpStore(host, port, absl::Now() + kPatience)
                   .value_or(nullptr);
     }
-    std::string first = store == nullptr ? "" : Trade(*store, ours);
+    std::string first = store == nullptr ? "" : PostAndRead(*store, ours);
     lock.lock();
     first_ = std::move(first);
     if (last_attempt) break;
