@@ -247,17 +247,16 @@ TEST_F(Reading, AGapIsListedByWhatIsMissing) {
   PutShard(0, Iota({2, 6}), "[0, 0]");
   PutShard(2, Iota({2, 6}), "[5, 0]");
   PutShard(3, Iota({2, 4}), "[7, 0]");
-  EXPECT_THAT(Open(),
-              Fails(absl::StatusCode::kDataLoss, "22 of the 54 elements",
-                    "not stored: [3, 6] at [2, 0], [2, 2] at [7, 4];",
-                    RankFile(0), RankFile(2)));
+  EXPECT_THAT(Open(), Fails(kDataLoss, "22 of the 54 elements",
+                            "not stored: [3, 6] at [2, 0], [2, 2] at [7, 4];",
+                            RankFile(0), RankFile(2)));
 }
 
 TEST_F(Reading, AnInterruptedFirstSaveIsNamed) {
   fs::create_directories(path_ + ".shardkit-save-1-2-3/new");
   Put(path_ + "optimizer.pt", "");
-  EXPECT_THAT(Open(), Fails(absl::StatusCode::kInvalidArgument, "interrupted",
-                            ".shardkit-save-1-2-3"));
+  EXPECT_THAT(Open(),
+              Fails(kBadArgument, "interrupted", ".shardkit-save-1-2-3"));
 }
 
 // If the name were looked up for each field, this would run for many minutes.
@@ -269,8 +268,7 @@ TEST_F(Reading, AManifestMayHaveALongNameWithManyFields) {
   entry += "\"last\": 0},";
   for (const std::string list : {"\"files\": {", "\"tensors\": {"}) {
     Put(path_ + kManifest, absl::StrReplaceAll(good, {{list, list + entry}}));
-    EXPECT_THAT(Open(),
-                Fails(absl::StatusCode::kDataLoss, kManifest, "nnn..."));
+    EXPECT_THAT(Open(), Fails(kDataLoss, kManifest, "nnn..."));
   }
 }
 
@@ -280,7 +278,7 @@ TEST_F(Reading, WhiteSpaceCountsInNamesAndInPositions) {
   Split(tensors, OnMesh({2}, {Shard(0)}));
   EXPECT_TRUE(Holds(path_, tensors));
   Put(path_ + kManifest, "{\n\n\"a  b\":\t\t x}");
-  EXPECT_THAT(Open(), Fails(absl::StatusCode::kDataLoss, "at its byte 14:"));
+  EXPECT_THAT(Open(), Fails(kDataLoss, "at its byte 14:"));
 }
 
 TEST_F(Reading, IndexMustMatchItsFiles) {
