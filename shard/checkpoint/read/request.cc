@@ -1,6 +1,5 @@
 #include "shardkit/shard/checkpoint/read/request.h"
 
-#include <iterator>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -52,15 +51,16 @@ absl::StatusOr<Tensor> ReadTargets::Add(const std::string& name,
 }
 
 absl::Status ReadTargets::CheckDisjoint() const {
-  for (auto a = targets_.begin(); a != targets_.end(); ++a) {
-    const std::byte* const end = a->first + SpanBytes(a->second.tensor);
-    for (auto b = std::next(a); b != targets_.end() && b->first < end; ++b) {
-      if (!MayShareMemory(a->second.tensor, b->second.tensor)) continue;
-      return Invalid("the targets of tensors ", Quote(a->second.name), " and ",
-                     Quote(b->second.name), " overlap in memory");
-    }
+  std::vector<ArrayUse> uses;
+  std::vector<const std::string*> names;
+  for (const auto& [address, target] : targets_) {
+    uses.push_back({&target.tensor, /*written=*/true});
+    names.push_back(&target.name);
   }
-  return absl::OkStatus();
+  const auto shared = FindSharedMemory(uses);
+  if (!shared) return absl::OkStatus();
+  return Invalid("the targets of tensors ", Quote(*names[shared->first]),
+                 " and ", Quote(*names[shared->second]), " overlap in memory");
 }
 
 absl::Status ReadTargets::CheckTies() const {
