@@ -67,8 +67,9 @@ absl::StatusOr<DTensorDict> CreateChunkDTensors(const DeviceMesh& mesh,
 // result is not always the full tensor. Collective over the ranks of `mesh`,
 // which must be the tensor's own. A rank outside it gets the shape [0].
 //
-// These call mesh.Group(), which makes that group on first use. If there is no
-// memory for it, only this rank hears so, and the others wait for it to retry.
+// These use mesh.Group(), which is set up on first use. A rank that runs out of
+// memory then has no group yet in which to tell the others: either they wait
+// for it to try again, or the group is closed.
 absl::StatusOr<Tensor> AllGatherDTensor(const DeviceMesh& mesh,
                                         const DTensor& tensor);
 absl::StatusOr<TensorDict> AllGatherDTensors(const DeviceMesh& mesh,

@@ -56,34 +56,36 @@ void FailEachLocally(const char* name, Attempt call) {
   EXPECT_GT(errors, 0) << name;
 }
 
-// The first rank is the source or the root, and the last is neither.
-void FailEach(const ProcessGroup& group, const char* name, Attempt call) {
-  for (const int victim : {0, kRanks - 1}) {
-    int64_t errors = 0;
-    bool failed = true;
-    for (int64_t index = 0; failed && !::testing::Test::HasFailure(); ++index) {
-      SCOPED_TRACE(
-          absl::StrCat(name, ", allocation ", index, " of rank ", victim));
-      absl::Status status;
-      const bool reached =
-          FailAllocation(group.rank().value() == victim ? index : -1,
-                         [&] { status = call(); });
-      // This also shows that the group still works.
-      const Tensor counts = *Tensor::FromValues<int64_t>(
-          {2}, {reached ? 1 : 0, status.ok() ? 0 : 1});
-      ASSERT_OK(group.AllReduce(counts)) << "after " << status;
-      const Ints totals = IntsOf(counts);
-      EXPECT_EQ(totals[1], status.ok() ? 0 : kRanks) << status;
-      failed = totals[0] > 0;
-      ExpectOutcome(status, failed, errors);
-    }
-    EXPECT_GT(errors, 0) << name;
+void FailEach(const ProcessGroup& group, int victim, const char* name,
+              Attempt call) {
+  int64_t errors = 0;
+  bool failed = true;
+  for (int64_t index = 0; failed && !::testing::Test::HasFailure(); ++index) {
+    SCOPED_TRACE(
+        absl::StrCat(name, ", allocation ", index, " of rank ", victim));
+    absl::Status status;
+    const bool reached = FailAllocation(
+        group.rank().value() == victim ? index : -1, [&] { status = call(); });
+    // This also shows that the group still works.
+    const Tensor counts = *Tensor::FromValues<int64_t>(
+        {2}, {reached ? 1 : 0, status.ok() ? 0 : 1});
+    ASSERT_OK(group.AllReduce(counts)) << "after " << status;
+    const Ints totals = IntsOf(counts);
+    EXPECT_EQ(totals[1], status.ok() ? 0 : kRanks) << status;
+    failed = totals[0] > 0;
+    ExpectOutcome(status, failed, errors);
   }
+  EXPECT_GT(errors, 0) << name;
 }
 
 // The arguments are made beforehand, as their allocations are the caller's.
-#define FAIL_EACH(...) \
-  FailEach(group, #__VA_ARGS__, [&] { return StatusOf(__VA_ARGS__); })
+#define FAIL_EACH(...)                      \
+  FailEach(group, kRanks - 1, #__VA_ARGS__, \
+           [&] { return StatusOf(__VA_ARGS__); })
+// Also on the source or the root, which does other work than the rest.
+#define FAIL_EACH_AND_ON_ROOT(...) \
+  FAIL_EACH(__VA_ARGS__);          \
+  FailEach(group, 0, #__VA_ARGS__, [&] { return StatusOf(__VA_ARGS__); })
 #define FAIL_EACH_LOCALLY(...) \
   FailEachLocally(#__VA_ARGS__, [&] { return StatusOf(__VA_ARGS__); })
 
@@ -112,11 +114,11 @@ TEST_F(OutOfMemory, Sharding) {
     const ShardedTensor tensor = ShardTensor(group, whole, rows).value();
     const ShardedTensor out = ShardTensor(group, whole, columns).value();
     const auto dict = ShardTensors(group, given, by_columns).value();
-    FAIL_EACH(ShardTensor(group, whole, rows));
-    FAIL_EACH(ShardTensors(group, given, by_columns));
+    FAIL_EACH_AND_ON_ROOT(ShardTensor(group, whole, rows));
+    FAIL_EACH_AND_ON_ROOT(ShardTensors(group, given, by_columns));
     FAIL_EACH(Reshard(group, tensor, columns));
     FAIL_EACH(Reshard(group, dict, by_columns));
-    FAIL_EACH(ShardInto(group, whole, out));
+    FAIL_EACH_AND_ON_ROOT(ShardInto(group, whole, out));
     FAIL_EACH(ReshardInto(group, tensor, out));
     EXPECT_TRUE(SameBits(AllGather(group, out).value(), weight));
   });
@@ -147,8 +149,8 @@ TEST_F(OutOfMemory, Distributing) {
     const auto sharded_dict = ShardTensors(group, weights, by_columns).value();
     const DTensor tensor = DistributeTensor(group, whole, addends).value();
     const auto dict = DistributeTensors(group, weights, as_addends).value();
-    FAIL_EACH(DistributeTensor(group, whole, addends));
-    FAIL_EACH(DistributeTensors(group, weights, on_rows));
+    FAIL_EACH_AND_ON_ROOT(DistributeTensor(group, whole, addends));
+    FAIL_EACH_AND_ON_ROOT(DistributeTensors(group, weights, on_rows));
     FAIL_EACH(Redistribute(group, tensor, mesh_rows));
     FAIL_EACH(Redistribute(group, dict, as_addends));
     FAIL_EACH(Redistribute(group, sharded, mesh_rows));
@@ -166,9 +168,9 @@ TEST_F(OutOfMemory, Gathering) {
     const TensorView out = memory;
     std::optional<TensorView> on_root;
     if (group.rank() == GroupRank(0)) on_root = out;
-    FAIL_EACH(Gather(group, tensor));
-    FAIL_EACH(Gather(group, dict));
-    FAIL_EACH(GatherInto(group, tensor, on_root));
+    FAIL_EACH_AND_ON_ROOT(Gather(group, tensor));
+    FAIL_EACH_AND_ON_ROOT(Gather(group, dict));
+    FAIL_EACH_AND_ON_ROOT(GatherInto(group, tensor, on_root));
     FAIL_EACH(AllGather(group, tensor));
     FAIL_EACH(AllGather(group, dict));
     FAIL_EACH(AllGatherInto(group, tensor, out));
@@ -195,6 +197,8 @@ TEST_F(OutOfMemory, MeshesAndChunks) {
     FAIL_EACH_LOCALLY(CreateChunkDTensors(mesh, weights));
     const DTensorDict dict = CreateChunkDTensors(mesh, weights).value();
     const DTensor& tensor = dict.at(kLongName);
+    // The first call sets up the group; see fsdp.h.
+    ASSERT_OK(AllGatherDTensor(mesh, tensor));
     FAIL_EACH(AllGatherDTensor(mesh, tensor));
     FAIL_EACH(AllGatherDTensors(mesh, dict));
   });
