@@ -1,10 +1,12 @@
 // The collectives by size, named OPERATION/TRANSPORT/RANKS/BYTES, where BYTES
 // is the size of one rank's whole tensor. Gloo's own all-reduce and broadcast
-// run beside ours as OPERATION/gloo/RANKS/BYTES.
+// run beside ours as OPERATION/gloo/RANKS/BYTES, and a PreparedCall has
+// /prepared at the end.
 
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -42,6 +44,7 @@ struct Operation {
   // The last element of `out` after one call, where rank r starts with r + 1 in
   // both tensors.
   std::function<int(int rank, int size)> expected;
+  std::function<PreparedCall(const Operands&)> prepare = nullptr;
 };
 
 absl::Status GlooAllReduce(const Operands& x) {
@@ -68,8 +71,10 @@ std::map<std::string, Operation> Operations() {
   const auto sum = [](int, int size) { return size * (size + 1) / 2; };
   return {
       {"broadcast",
-       {[](const Operands& x) { return x.group.Broadcast(x.out, kRoot); },
-        root}},
+       {[](const Operands& x) { return x.group.Broadcast(x.out, kRoot); }, root,
+        [](const Operands& x) {
+          return x.group.PrepareBroadcast(x.out, kRoot);
+        }}},
       {"broadcast/gloo", {GlooBroadcast, root}},
       {"scatter",
        {[](const Operands& x) {
@@ -87,17 +92,27 @@ std::map<std::string, Operation> Operations() {
        {[](const Operands& x) {
           return x.group.AllGatherInto(x.ins[0], x.outs);
         },
-        last}},
+        last,
+        [](const Operands& x) {
+          return x.group.PrepareAllGather(x.ins[0], x.outs);
+        }}},
       {"all_to_all",
        {[](const Operands& x) { return x.group.AllToAllInto(x.ins, x.outs); },
-        last}},
+        last,
+        [](const Operands& x) {
+          return x.group.PrepareAllToAll(x.ins, x.outs);
+        }}},
       {"reduce_scatter",
        {[](const Operands& x) {
           return x.group.ReduceScatterInto(x.ins, x.outs.back());
         },
-        sum}},
+        sum,
+        [](const Operands& x) {
+          return x.group.PrepareReduceScatter(x.ins, x.outs.back());
+        }}},
       {"all_reduce",
-       {[](const Operands& x) { return x.group.AllReduce(x.out); }, sum}},
+       {[](const Operands& x) { return x.group.AllReduce(x.out); }, sum,
+        [](const Operands& x) { return x.group.PrepareAllReduce(x.out); }}},
       {"all_reduce/gloo", {GlooAllReduce, sum}},
       {"send",
        {[](const Operands& x) {
@@ -110,7 +125,7 @@ std::map<std::string, Operation> Operations() {
 }
 
 absl::StatusOr<Job> SetUp(const Operation& operation, int64_t bytes,
-                          const ProcessGroup& group) {
+                          bool prepared, const ProcessGroup& group) {
   Operands x{group, nullptr, {}, {}, {}, {}};
   SHARDKIT_ASSIGN_OR_RETURN(x.gloo, ConnectBareGloo(group));
   const std::vector<float> start(bytes / 4, static_cast<float>(x.rank() + 1));
@@ -118,8 +133,10 @@ absl::StatusOr<Job> SetUp(const Operation& operation, int64_t bytes,
   SHARDKIT_ASSIGN_OR_RETURN(x.out, Clone(x.in));
   SHARDKIT_ASSIGN_OR_RETURN(x.ins, x.in.Chunk(0, group.size()));
   SHARDKIT_ASSIGN_OR_RETURN(x.outs, x.out.Chunk(0, group.size()));
+  const auto call = std::make_shared<PreparedCall>();
+  if (prepared) *call = operation.prepare(x);
   return Job{[=](bool check) -> absl::Status {
-    SHARDKIT_RETURN_IF_ERROR(operation.call(x));
+    SHARDKIT_RETURN_IF_ERROR(prepared ? call->Run() : operation.call(x));
     if (check &&
         x.values()[bytes / 4 - 1] !=
             static_cast<float>(operation.expected(x.rank(), group.size()))) {
@@ -142,12 +159,16 @@ void RegisterOver(const std::string& name, TransportChoice transport,
     const std::string prefix =
         is_gloo ? entry.first : absl::StrCat(entry.first, "/", name);
     for (int64_t bytes = 64; bytes <= 64 << 20; bytes *= 16) {
-      Register({absl::StrCat(prefix, "/", ranks, "/", bytes), ranks,
-                CallsFor(bytes), bytes,
-                [=](const ProcessGroup& group) {
-                  return SetUp(entry.second, bytes, group);
-                },
-                transport});
+      for (const bool prepared : {false, true}) {
+        if (prepared && entry.second.prepare == nullptr) continue;
+        Register({absl::StrCat(prefix, "/", ranks, "/", bytes,
+                               prepared ? "/prepared" : ""),
+                  ranks, CallsFor(bytes), bytes,
+                  [=](const ProcessGroup& group) {
+                    return SetUp(entry.second, bytes, prepared, group);
+                  },
+                  transport});
+      }
     }
   }
 }

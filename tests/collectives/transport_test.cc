@@ -121,6 +121,22 @@ TEST(ChoiceTest, IsTcpWhereASubgroupCannotGetASegment) {
   });
 }
 
+TEST(ChoiceTest, IsMadeAgainForACallThatWasPreparedBeforeAFallback) {
+  OnRanks(2, [](const ProcessGroup& world) {
+    const ProcessGroup group = *world.Subgroup(world.ranks()).value();
+    const Tensor tensor = Scattered(Iota({300, 300}));
+    const PreparedCall sum = group.PrepareAllReduce(tensor);
+    rlimit before{};
+    getrlimit(RLIMIT_FSIZE, &before);
+    const rlimit small{1 << 20, before.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &small);
+    EXPECT_OK(sum.Run());
+    setrlimit(RLIMIT_FSIZE, &before);
+    EXPECT_EQ(tensor.At<int64_t>({299, 299}).value(), 2 * 89999);
+    ExpectPeers(group, 0, 1, "a segment needs");
+  });
+}
+
 // Makes the segments that this process still offers impossible to attach to.
 void HideSegments() {
   const internal::Descriptor nothing(open("/dev/null", O_RDONLY));
