@@ -1,5 +1,7 @@
 #include "shardkit/tests/support/ranks.h"
 
+#include <sched.h>
+
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 #include "shardkit/collectives/launch/local_ranks.h"
@@ -7,6 +9,28 @@
 #include "shardkit/tests/support/status_matchers.h"
 
 namespace shardkit {
+namespace {
+
+// While this lives, the processes that this thread forks take turns on a core:
+// a thread that wakes does not displace the one that runs. Otherwise Gloo's
+// thread displaces the holder of a lock that it needs, and then polls for that
+// lock, which makes many ranks on few cores ten times slower.
+class TakeTurns {
+ public:
+  TakeTurns() { SetPolicy(SCHED_BATCH); }
+  ~TakeTurns() { SetPolicy(before_); }
+
+ private:
+  // A refusal costs only time.
+  static void SetPolicy(int policy) {
+    const sched_param no_priority{};
+    sched_setscheduler(0, policy, &no_priority);
+  }
+
+  const int before_ = sched_getscheduler(0);
+};
+
+}  // namespace
 
 void OnRanks(int ranks, absl::FunctionRef<void(const ProcessGroup&)> body,
              const GroupOptions& options) {
@@ -21,6 +45,7 @@ void OnRanks(int ranks, absl::FunctionRef<void(const ProcessGroup&)> body,
                ? absl::InternalError("an assertion failed; see above")
                : absl::OkStatus();
   };
+  const TakeTurns turns;
   EXPECT_OK(RunLocalRanks(ranks, run, launch));
 }
 
