@@ -49,18 +49,17 @@ class Save {
         kOperation, [&](Exchange&) { return Plan(); },
         [&](Signature& signature) { Describe(signature); }));
 
-    std::string subdirectory;
-    Attempt([&] { return Begin(subdirectory); });
-    SHARDKIT_ASSIGN_OR_RETURN(const auto subdirectories,
-                              Share(std::move(subdirectory)));
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const auto subdirectories,
+        Share([&](std::string& text) { return Begin(text); }));
 
     Attempt([&] { return OpenFiles(subdirectories.front()); });
     for (const SavePlan::Regrouped& tensor : plan_->regrouped()) {
       SHARDKIT_RETURN_IF_ERROR(Regroup(tensor));
     }
-    std::string report;
-    Attempt([&] { return WriteFiles(report); });
-    SHARDKIT_ASSIGN_OR_RETURN(const auto reports, Share(std::move(report)));
+    SHARDKIT_ASSIGN_OR_RETURN(const auto reports, Share([&](std::string& text) {
+                                return WriteFiles(text);
+                              }));
 
     Attempt([&] { return Commit(reports); });
     destination_.reset();  // Unlocks the directory before any rank returns.
@@ -79,12 +78,14 @@ class Save {
         [&] { return Annotate(status_, "saving to ", Quote(path_)); });
   }
 
-  // Collective. Returns every rank's text.
-  absl::StatusOr<std::vector<std::string>> Share(std::string text) const {
-    using Text = absl::StatusOr<std::string>;
-    return ShareMetadata(group_, kOperation,
-                         status_.ok() ? Text(std::move(text)) : Text(status_),
-                         [](Signature&) {});
+  // Collective. Attempts `work`, and returns the text that it gave on each
+  // rank.
+  absl::StatusOr<std::vector<std::string>> Share(
+      absl::FunctionRef<absl::Status(std::string&)> work) {
+    absl::StatusOr<std::string> own = std::string();
+    Attempt([&] { return work(*own); });
+    if (!status_.ok()) own = status_;
+    return ShareMetadata(group_, kOperation, own, [](Signature&) {});
   }
 
   absl::Status Plan() {

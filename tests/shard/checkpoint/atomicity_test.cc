@@ -323,7 +323,7 @@ TEST_F(Atomicity, SavesThoughNfsRemembersThatThePathWasMissing) {
     NfsClient client = {scratch_, scratch_ + "checkpoint"};
     client.remembers = group.rank() != GroupRank(0);
     nfs_client = &client;
-    const absl::Status status = SaveCheckpoint(group, path_, tensors);
+    absl::Status status = SaveCheckpoint(group, path_, tensors);
     nfs_client = nullptr;
     if (client.early_lookups > 0)
       return absl::InternalError("looked too early");
