@@ -109,8 +109,8 @@ class DistributedDictView {
   }
 
   static std::vector<internal::NamedTensor> ListUnnamed(const void* borrowed) {
-    static const std::string kNoName;
-    return {{&kNoName, static_cast<const DistributedTensor*>(borrowed)}};
+    static const std::string no_name;
+    return {{&no_name, static_cast<const DistributedTensor*>(borrowed)}};
   }
 
   const void* borrowed_;

@@ -101,7 +101,7 @@ absl::Status ShardReader::ReadWindow(const StoredShard& shard, int64_t begin,
   std::sort(ranges.begin(), ranges.end());
   for (size_t i = 0; i < ranges.size();) {
     auto [start, end] = ranges[i];
-    while (++i < ranges.size() && ranges[i].first - end < kSkipBytes) {
+    for (++i; i < ranges.size() && ranges[i].first - end < kSkipBytes; ++i) {
       end = std::max(end, ranges[i].second);
     }
     window_.resize(std::max<size_t>(window_.size(), end - begin));

@@ -232,7 +232,7 @@ class CommandsTest(unittest.TestCase):
         self.assertEqual(len({row.split()[0] for row in rows}), len(names))
 
     def within(self, kib, *arguments):
-        """Runs the command with that much address space, as `ulimit -v` does."""
+        """Runs the command with only that much address space."""
         limit = ["sh", "-c", f'ulimit -v {kib} && exec "$@"', "sh", SHARDKIT]
         version = subprocess.run(
             [*limit, "--version"], capture_output=True, check=False

@@ -56,9 +56,9 @@ struct StoredBefore {
   }
 };
 
-// Puts the tensors in that order, and sets
-// their byte ranges. Then returns all that precedes the data: the length, and
-// the JSON padded to a multiple of 8 bytes. The names must be distinct.
+// Puts the tensors in that order, and sets their byte ranges. Then returns all
+// that precedes the data: the length, and the JSON padded to a multiple of 8
+// bytes. The names must be distinct.
 // Returns InvalidArgument for anything that the format cannot hold.
 absl::StatusOr<std::string> LayOutSafetensors(SafetensorsHeader& header);
 
