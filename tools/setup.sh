@@ -14,6 +14,15 @@ die() {
 have() { command -v "$1" >/dev/null; }
 have_cuda_toolkit() { have nvcc || [[ -n "${CUDA_HOME:-}" ]]; }
 
+installing_is_off() { [[ "${SHARDKIT_NO_INSTALL:-0}" != 0 ]]; }
+
+# may_install WHAT...: fails, saying what is missing, if installing is off.
+may_install() {
+  installing_is_off || return 0
+  say "SHARDKIT_NO_INSTALL is set, so not installing: $*"
+  return 1
+}
+
 # Runs a command while no other set-up of this user runs.
 with_setup_lock() {
   mkdir -p "${CACHE}"
@@ -25,7 +34,7 @@ with_setup_lock() {
 
 # Installs Debian packages. Fails quietly on other distributions.
 apt_install() {
-  have apt-get || return 1
+  may_install "$@" && have apt-get || return 1
   local as_root=(env)
   if ((EUID != 0)); then
     if ! have sudo; then
@@ -49,6 +58,7 @@ conda_install() {
   local prefix="$1" tool
   shift
   [[ -e "${prefix}/.complete" ]] && return
+  may_install "$@" || return 1
   for tool in micromamba mamba conda; do
     have "${tool}" || continue
     say "installing $* from conda-forge into ${prefix}"
