@@ -39,7 +39,8 @@
 //
 // Data lies on the cpu or on a CUDA device, for which see cuda/cuda.h. One on
 // any other device can only be described and sliced; using its data returns
-// Unimplemented. Other errors are InvalidArgument unless stated.
+// Unimplemented. A function that returns a status gives ResourceExhausted if
+// memory runs out. Other errors are InvalidArgument unless stated.
 
 namespace shardkit {
 namespace internal {
@@ -59,54 +60,25 @@ class TensorMethods : public StridedArray {
   }
 
   // The elements [start, start + length) of `dim`.
-  absl::StatusOr<Self> Narrow(int dim, int64_t start, int64_t length) const {
-    Self result = self();
-    SHARDKIT_RETURN_IF_ERROR(result.ApplyNarrow(dim, start, length));
-    return result;
-  }
+  absl::StatusOr<Self> Narrow(int dim, int64_t start, int64_t length) const;
 
   // `box` must lie inside the shape, though an empty one may lie past its end.
-  absl::StatusOr<Self> Slice(const Box& box) const {
-    Self result = self();
-    SHARDKIT_RETURN_IF_ERROR(result.ApplySlice(box));
-    return result;
-  }
+  absl::StatusOr<Self> Slice(const Box& box) const;
 
   // Cuts `dim` into pieces of ceil(extent / pieces). Unlike torch.chunk, this
   // always returns `pieces` results (1 to 2^20), of which the last may be
   // empty.
-  absl::StatusOr<std::vector<Self>> Chunk(int dim, int pieces) const {
-    SHARDKIT_ASSIGN_OR_RETURN(const int64_t length, LengthToChunk(dim, pieces));
-    std::vector<Self> results(pieces, self());
-    for (int i = 0; i < pieces; ++i) {
-      const Interval piece = ChunkInterval(length, pieces, i);
-      SHARDKIT_RETURN_IF_ERROR(
-          results[i].ApplyNarrow(dim, piece.offset, piece.size));
-    }
-    return results;
-  }
+  absl::StatusOr<std::vector<Self>> Chunk(int dim, int pieces) const;
 
-  absl::StatusOr<Self> Transpose(int dim0, int dim1) const {
-    Self result = self();
-    SHARDKIT_RETURN_IF_ERROR(result.ApplyTranspose(dim0, dim1));
-    return result;
-  }
+  absl::StatusOr<Self> Transpose(int dim0, int dim1) const;
 
   // Dimension i of the result is dimension order[i] of this.
-  absl::StatusOr<Self> Permute(absl::Span<const int> order) const {
-    Self result = self();
-    SHARDKIT_RETURN_IF_ERROR(result.ApplyPermute(order));
-    return result;
-  }
+  absl::StatusOr<Self> Permute(absl::Span<const int> order) const;
 
   // The same elements in the same row-major order. One size may be -1, and is
   // then inferred. Like PyTorch's view(), this fails where a copy would be
   // needed, as when flattening a transpose.
-  absl::StatusOr<Self> Reshape(absl::Span<const int64_t> shape) const {
-    Self result = self();
-    SHARDKIT_RETURN_IF_ERROR(result.ApplyReshape(shape));
-    return result;
-  }
+  absl::StatusOr<Self> Reshape(absl::Span<const int64_t> shape) const;
 
   // All elements. They must be on the cpu, contiguous, of T's dtype and aligned
   // for T.
@@ -195,7 +167,6 @@ struct TensorType {
 std::ostream& operator<<(std::ostream& out, const TensorType& type);
 
 // New tensors are contiguous, on the cpu by default, and aligned to 64 bytes.
-// Whatever allocates returns ResourceExhausted if there is no memory for it.
 // Tensors that share memory may be copied and destroyed on different threads.
 class Tensor : public internal::TensorMethods<Tensor, true> {
  public:
@@ -226,16 +197,12 @@ class Tensor : public internal::TensorMethods<Tensor, true> {
   template <typename T>
   static absl::StatusOr<Tensor> FromValues(absl::Span<const int64_t> shape,
                                            const std::vector<T>& values) {
-    SHARDKIT_ASSIGN_OR_RETURN(
-        Tensor tensor, EmptyForValues(DTypeOf<T>(), shape, values.size()));
-    std::copy(values.begin(), values.end(),
-              reinterpret_cast<T*>(tensor.data()));
-    return tensor;
+    return FromRange<T>(shape, values);
   }
   template <typename T>
   static absl::StatusOr<Tensor> FromValues(absl::Span<const int64_t> shape,
                                            std::initializer_list<T> values) {
-    return FromValues(shape, std::vector<T>(values));
+    return FromRange<T>(shape, values);
   }
 
   // Wraps the caller's memory. `deleter`, which must not throw, is called once,
@@ -251,6 +218,15 @@ class Tensor : public internal::TensorMethods<Tensor, true> {
   static absl::StatusOr<Tensor> New(DType dtype,
                                     absl::Span<const int64_t> shape,
                                     Device device, Allocate allocate);
+  template <typename T, typename Range>
+  static absl::StatusOr<Tensor> FromRange(absl::Span<const int64_t> shape,
+                                          const Range& values) {
+    SHARDKIT_ASSIGN_OR_RETURN(
+        Tensor tensor, EmptyForValues(DTypeOf<T>(), shape, values.size()));
+    std::copy(values.begin(), values.end(),
+              reinterpret_cast<T*>(tensor.data()));
+    return tensor;
+  }
   static absl::StatusOr<Tensor> EmptyForValues(DType dtype,
                                                absl::Span<const int64_t> shape,
                                                size_t count);

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <set>
 #include <utility>
 #include <vector>
@@ -28,13 +29,15 @@ struct Deferred {
 };
 
 Deferred& TheDeferred() {
-  static auto* const deferred = new Deferred;
+  // Not on the heap, since the first use may be in a destructor.
+  alignas(Deferred) static std::byte storage[sizeof(Deferred)];
+  static auto* const deferred = new (storage) Deferred;
   return *deferred;
 }
 
 // Frees a block, except in a forked child, where it is the parent's. Errors are
 // ignored, since CUDA may have shut down already if the process is exiting.
-void Release(std::byte* block, Free free) {
+void Release(std::byte* block, Free free) try {
   const absl::StatusOr<CudaRuntime*> runtime = GetCudaRuntime();
   if (!runtime.ok()) return;
   Deferred& deferred = TheDeferred();
@@ -44,6 +47,8 @@ void Release(std::byte* block, Free free) {
     return;
   }
   ((*runtime)->*free)(block).IgnoreError();
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+  // It could not be put off, so the block is lost rather than the process.
 }
 
 Block Own(std::byte* memory, Free free) {

@@ -89,7 +89,8 @@ absl::StatusOr<CudaRuntime::Event> PooledStream::Record(CudaStream stream) {
   SHARDKIT_RETURN_IF_ERROR(
       OnDevice(device_, [&](CudaRuntime& runtime) -> absl::Status {
         if (spare_.empty()) {
-          // So that recycling never allocates.
+          // So that neither keeping the event nor recycling it can fail.
+          events_.reserve(events_.size() + 1);
           spare_.reserve(events_.size() + 1);
           SHARDKIT_ASSIGN_OR_RETURN(const CudaRuntime::Event made,
                                     runtime.CreateEvent());

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/base/config.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
@@ -126,12 +127,19 @@ absl::StatusOr<std::vector<Block>> AllocateMany(
   const int64_t count = CeilDiv(total, kHugePageBytes);
   std::byte* const base = AcquireHugePages(count);
   if (base == nullptr) return OutOfMemory(total);
+  int64_t end = 0;
+  // If an allocation below throws, the blocks so far release their own pages,
+  // and this releases the rest.
+  const absl::Cleanup release_unused = [&] {
+    const int64_t used = CeilDiv(end, kHugePageBytes);
+    if (used < count)
+      ReleaseHugePages(base + used * kHugePageBytes, count - used);
+  };
   const auto pages = std::make_shared<SharedPages>(base, count);
-  int64_t offset = 0;
   for (size_t i = 0; i < sizes.size(); ++i) {
+    const int64_t offset = std::exchange(end, end + Padded(sizes[i]));
     blocks[i] = sizes[i] == 0 ? EmptyBlock()
                               : SharedPages::MakeBlock(pages, offset, sizes[i]);
-    offset += Padded(sizes[i]);
   }
   return blocks;
 }

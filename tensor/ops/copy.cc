@@ -5,9 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <new>
 #include <utility>
 
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/tensor/cuda/device_copy.h"
 #include "shardkit/tensor/cuda/memory.h"
@@ -36,17 +38,18 @@ absl::Status Repeat(const std::byte* pattern, int64_t size,
   return absl::OkStatus();
 }
 
-// Part of a stream, in place if possible and otherwise packed into `scratch`.
-const std::byte* Peek(const ByteView& stream, int64_t begin, int64_t count,
+// Gives `count` of a view's bytes in row-major order: in place if the view is
+// contiguous, and otherwise copied to `scratch`.
+const std::byte* Peek(const ByteView& bytes, int64_t begin, int64_t count,
                       std::byte* scratch) {
-  if (stream.contiguous() != nullptr) return stream.contiguous() + begin;
-  stream.Pack(begin, count, scratch);
+  if (bytes.contiguous() != nullptr) return bytes.contiguous() + begin;
+  bytes.Pack(begin, count, scratch);
   return scratch;
 }
 
 }  // namespace
 
-absl::Status Copy(const ConstTensorView& from, const TensorView& to) {
+absl::Status Copy(const ConstTensorView& from, const TensorView& to) try {
   if (from.dtype() != to.dtype() || from.shape() != to.shape()) {
     return Invalid("cannot copy ", DTypeName(from.dtype()),
                    from.shape().ToString(), " to ", DTypeName(to.dtype()),
@@ -60,21 +63,25 @@ absl::Status Copy(const ConstTensorView& from, const TensorView& to) {
   }
   SHARDKIT_ASSIGN_OR_RETURN(const Tensor temporary, Clone(from));
   return CopyAnywhere(temporary, to);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 absl::StatusOr<Tensor> Clone(const ConstTensorView& from) {
   return Clone(from, internal::HomeOf(from));
 }
 
-absl::StatusOr<Tensor> Clone(const ConstTensorView& from, Device device) {
+absl::StatusOr<Tensor> Clone(const ConstTensorView& from, Device device) try {
   SHARDKIT_RETURN_IF_ERROR(internal::CheckAccessible(from));
   SHARDKIT_ASSIGN_OR_RETURN(
       Tensor clone, Tensor::Empty(from.dtype(), from.shape().dims(), device));
   SHARDKIT_RETURN_IF_ERROR(CopyAnywhere(from, clone));
   return clone;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
-absl::Status Fill(const TensorView& to, const ConstTensorView& scalar) {
+absl::Status Fill(const TensorView& to, const ConstTensorView& scalar) try {
   if (scalar.dtype() != to.dtype() || scalar.num_elements() != 1) {
     return Invalid("cannot fill with ", DTypeName(scalar.dtype()),
                    scalar.shape().ToString(), "; expected one element of ",
@@ -88,12 +95,16 @@ absl::Status Fill(const TensorView& to, const ConstTensorView& scalar) {
       TensorView::Create(value, scalar.dtype(), scalar.shape().dims()));
   SHARDKIT_RETURN_IF_ERROR(Copy(scalar, held));
   return Repeat(value, scalar.num_bytes(), to);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
-absl::Status FillZero(const TensorView& to) {
+absl::Status FillZero(const TensorView& to) try {
   SHARDKIT_RETURN_IF_ERROR(internal::CheckWritable(to));
   constexpr std::byte kZeros[sizeof(std::complex<double>)] = {};
   return Repeat(kZeros, std::max(BitWidth(to.dtype()) / 8, 1), to);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 bool BitwiseEqual(const ConstTensorView& a, const ConstTensorView& b) {
@@ -105,12 +116,12 @@ bool BitwiseEqual(const ConstTensorView& a, const ConstTensorView& b) {
   if (!b.device().is_cpu()) return BitwiseEqual(b, a);
   constexpr int64_t kStep = 16384;
   std::byte scratch[2][kStep];
-  const ByteView stream_a(a);
-  const ByteView stream_b(b);
-  for (int64_t begin = 0; begin < stream_a.size(); begin += kStep) {
-    const int64_t count = std::min(kStep, stream_a.size() - begin);
-    if (std::memcmp(Peek(stream_a, begin, count, scratch[0]),
-                    Peek(stream_b, begin, count, scratch[1]), count) != 0) {
+  const ByteView bytes_a(a);
+  const ByteView bytes_b(b);
+  for (int64_t begin = 0; begin < bytes_a.size(); begin += kStep) {
+    const int64_t count = std::min(kStep, bytes_a.size() - begin);
+    if (std::memcmp(Peek(bytes_a, begin, count, scratch[0]),
+                    Peek(bytes_b, begin, count, scratch[1]), count) != 0) {
       return false;
     }
   }

@@ -4,16 +4,40 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
+#include <new>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 
 namespace shardkit {
 namespace {
 
 using internal::Invalid;
+
+// The layout of DLManagedTensorVersioned, which the installed header may lack.
+// The members before `flags` are the same in every major version.
+struct Versioned {
+  uint32_t major;
+  uint32_t minor;
+  void* manager_ctx;
+  void (*deleter)(DLManagedTensorVersioned*);
+  uint64_t flags;
+  DLTensor dl_tensor;
+};
+
+constexpr uint64_t kReadOnlyFlag = 1;
+constexpr uint64_t kPaddedFlag = 4;
+
+#if defined(DLPACK_MAJOR_VERSION) && DLPACK_MAJOR_VERSION == 1
+static_assert(sizeof(Versioned) == sizeof(DLManagedTensorVersioned));
+static_assert(offsetof(Versioned, flags) ==
+              offsetof(DLManagedTensorVersioned, flags));
+static_assert(kReadOnlyFlag == DLPACK_FLAG_BITMASK_READ_ONLY);
+#endif
 
 // Numbers stand for the codes that DLPack 0.6 has no name for.
 uint8_t TypeCode(DType dtype) {
@@ -59,9 +83,14 @@ uint8_t TypeCode(DType dtype) {
   return kDLOpaqueHandle;
 }
 
+bool IsF4Pair(DLDataType type) {
+  return type.code == TypeCode(DType::kF4) && type.bits == 4 && type.lanes == 2;
+}
+
 absl::StatusOr<DType> ImportDType(DLDataType type) {
-  if (type.lanes != 1) {
-    return Invalid("DLPack tensor has ", type.lanes, " lanes; expected 1");
+  if (type.lanes != 1 && !IsF4Pair(type)) {
+    return Invalid("DLPack tensor has ", type.lanes,
+                   " lanes; expected 1, or 2 for FP4");
   }
   for (DType dtype : AllDTypes()) {
     if (TypeCode(dtype) == type.code && BitWidth(dtype) == type.bits)
@@ -102,18 +131,110 @@ absl::StatusOr<DLDevice> ExportDevice(Device device) {
                  " to DLPack; expected cpu, or cuda or hip with an index");
 }
 
+// Turns sizes and strides that count pairs of F4 into ones that count elements.
+// `strides` is empty for a contiguous tensor.
+absl::Status SplitPairs(Dims& shape, Dims& strides) {
+  if (shape.empty()) shape = {1};
+  const bool empty = std::find(shape.begin(), shape.end(), 0) != shape.end();
+  if (!strides.empty() && strides.back() != 1 && shape.back() > 1 && !empty) {
+    return Invalid("DLPack tensor of FP4 pairs has strides ",
+                   DimsToString(strides),
+                   "; expected 1 for the last dimension");
+  }
+  bool overflow = __builtin_mul_overflow(shape.back(), 2, &shape.back());
+  if (!strides.empty()) strides.back() = 0;
+  for (int64_t& stride : strides)
+    overflow |= __builtin_mul_overflow(stride, 2, &stride);
+  if (!strides.empty()) strides.back() = 1;
+  if (!overflow) return absl::OkStatus();
+  return Invalid(
+      "DLPack tensor of FP4 pairs is too large: a size or stride overflows 64 "
+      "bits");
+}
+
+// Checks what is particular to DLPack 1.x, and returns the members.
+absl::StatusOr<Versioned> ReadVersioned(
+    const DLManagedTensorVersioned* managed) {
+  if (managed == nullptr) return Invalid("DLPack tensor is null");
+  Versioned fields{};
+  std::memcpy(&fields, managed, offsetof(Versioned, flags));
+  if (fields.major != 1) {
+    return Invalid("DLPack tensor has version ", fields.major, ".",
+                   fields.minor, "; expected 1.x");
+  }
+  std::memcpy(&fields, managed, sizeof(fields));
+  const DLDataType type = fields.dl_tensor.dtype;
+  if ((fields.flags & kPaddedFlag) != 0 && type.bits * type.lanes % 8 != 0) {
+    return Invalid(
+        "DLPack tensor has ", int{type.bits},
+        "-bit elements that are padded to a byte each; expected them packed");
+  }
+  return fields;
+}
+
+// Makes a tensor that calls `deleter` on `managed` when its data is released.
+// If this fails for lack of memory, `deleter` is not called.
+template <typename Managed>
+absl::StatusOr<Tensor> Adopt(const DLTensor& description, Managed* managed,
+                             void (*deleter)(Managed*)) {
+  SHARDKIT_ASSIGN_OR_RETURN(TensorView view, ViewFromDLPack(description));
+  const auto owned = std::make_shared<Managed*>(nullptr);
+  Tensor tensor = Tensor::Borrow(std::move(view), [owned, deleter] {
+    if (*owned != nullptr && deleter != nullptr) deleter(*owned);
+  });
+  *owned = managed;
+  return tensor;
+}
+
 // Everything that an exported tensor points to. The consumer gets a shape and
 // strides of its own, since DLPack lets it write to them.
+template <typename Managed>
 struct Export {
+  Managed managed;
   Tensor tensor;
   Dims shape;
   Dims strides;
-  DLManagedTensor managed;
 };
+
+// Fills in all of `managed` but its deleter, which must delete `manager_ctx`.
+template <typename Managed>
+absl::StatusOr<Export<Managed>*> NewExport(const Tensor& tensor) {
+  SHARDKIT_ASSIGN_OR_RETURN(const DLDevice device,
+                            ExportDevice(tensor.device()));
+  const absl::Span<const int64_t> shape = tensor.shape().dims();
+  const DLDataType dtype = {TypeCode(tensor.dtype()),
+                            static_cast<uint8_t>(BitWidth(tensor.dtype())), 1};
+  void* const data = tensor.num_elements() > 0 ? tensor.data() : nullptr;
+  auto* const owner = new Export<Managed>{
+      {},
+      tensor,
+      Dims(shape.begin(), shape.end()),
+      Dims(tensor.strides().begin(), tensor.strides().end())};
+  owner->managed.dl_tensor = {data,
+                              device,
+                              tensor.ndim(),
+                              dtype,
+                              owner->shape.data(),
+                              owner->strides.data(),
+                              0};
+  owner->managed.manager_ctx = owner;
+  return owner;
+}
+
+// Describes an F4 tensor as pairs, if its last dimension allows that. The other
+// strides are then even wherever they matter, as runs start on whole bytes.
+void JoinPairs(DLTensor& tensor) {
+  const int last = tensor.ndim - 1;
+  if (last < 0 || tensor.shape[last] % 2 != 0 || tensor.strides[last] != 1)
+    return;
+  tensor.dtype.lanes = 2;
+  tensor.shape[last] /= 2;
+  for (int dim = 0; dim < last; ++dim) tensor.strides[dim] /= 2;
+}
 
 }  // namespace
 
-absl::StatusOr<TensorView> ViewFromDLPack(const DLTensor& tensor) {
+absl::StatusOr<TensorView> ViewFromDLPack(const DLTensor& tensor) try {
   SHARDKIT_ASSIGN_OR_RETURN(const DType dtype, ImportDType(tensor.dtype));
   SHARDKIT_ASSIGN_OR_RETURN(const Device device, ImportDevice(tensor.device));
   if (tensor.ndim < 0 || tensor.ndim > Shape::kMaxDims) {
@@ -124,7 +245,7 @@ absl::StatusOr<TensorView> ViewFromDLPack(const DLTensor& tensor) {
     return Invalid("DLPack tensor has ", tensor.ndim,
                    " dimensions, but its shape is null");
   }
-  const absl::Span<const int64_t> shape(tensor.shape, tensor.ndim);
+  Dims shape(tensor.shape, tensor.shape + tensor.ndim);
   Dims strides;
   if (tensor.strides != nullptr) {
     strides.assign(tensor.strides, tensor.strides + tensor.ndim);
@@ -133,6 +254,8 @@ absl::StatusOr<TensorView> ViewFromDLPack(const DLTensor& tensor) {
       if (strides[dim] < 0 && (empty || shape[dim] == 1)) strides[dim] = 0;
     }
   }
+  if (IsF4Pair(tensor.dtype))
+    SHARDKIT_RETURN_IF_ERROR(SplitPairs(shape, strides));
   auto* data = static_cast<std::byte*>(tensor.data);
   if (data != nullptr) {
     intptr_t address = 0;
@@ -147,38 +270,66 @@ absl::StatusOr<TensorView> ViewFromDLPack(const DLTensor& tensor) {
       TensorView::Create(data, dtype, shape, strides, device);
   if (!view.ok()) return internal::Annotate(view.status(), "DLPack tensor");
   return view;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
-absl::StatusOr<Tensor> FromDLPack(DLManagedTensor* managed) {
+absl::StatusOr<Tensor> FromDLPack(DLManagedTensor* managed) try {
   if (managed == nullptr) return Invalid("DLPack tensor is null");
-  SHARDKIT_ASSIGN_OR_RETURN(TensorView view,
-                            ViewFromDLPack(managed->dl_tensor));
-  return Tensor::Borrow(std::move(view), [managed] {
-    if (managed->deleter != nullptr) managed->deleter(managed);
-  });
+  return Adopt(managed->dl_tensor, managed, managed->deleter);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
-absl::StatusOr<DLManagedTensor*> ToDLPack(const Tensor& tensor) {
-  SHARDKIT_ASSIGN_OR_RETURN(const DLDevice device,
-                            ExportDevice(tensor.device()));
-  const absl::Span<const int64_t> shape = tensor.shape().dims();
-  const DLDataType dtype = {TypeCode(tensor.dtype()),
-                            static_cast<uint8_t>(BitWidth(tensor.dtype())), 1};
-  void* const data = tensor.num_elements() > 0 ? tensor.data() : nullptr;
-  auto* const owner =
-      new Export{tensor,
-                 Dims(shape.begin(), shape.end()),
-                 Dims(tensor.strides().begin(), tensor.strides().end()),
-                 {{data, device, tensor.ndim(), dtype, nullptr, nullptr, 0},
-                  nullptr,
-                  nullptr}};
-  owner->managed.dl_tensor.shape = owner->shape.data();
-  owner->managed.dl_tensor.strides = owner->strides.data();
-  owner->managed.manager_ctx = owner;
+absl::StatusOr<DLManagedTensor*> ToDLPack(const Tensor& tensor) try {
+  SHARDKIT_ASSIGN_OR_RETURN(auto* const owner,
+                            NewExport<DLManagedTensor>(tensor));
   owner->managed.deleter = [](DLManagedTensor* self) {
-    delete static_cast<Export*>(self->manager_ctx);
+    delete static_cast<Export<DLManagedTensor>*>(self->manager_ctx);
   };
   return &owner->managed;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
+}
+
+absl::StatusOr<ConstTensorView> ViewFromDLPackVersioned(
+    const DLManagedTensorVersioned* managed) try {
+  SHARDKIT_ASSIGN_OR_RETURN(const Versioned fields, ReadVersioned(managed));
+  SHARDKIT_ASSIGN_OR_RETURN(const TensorView view,
+                            ViewFromDLPack(fields.dl_tensor));
+  return ConstTensorView(view);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
+}
+
+absl::StatusOr<Tensor> FromDLPackVersioned(
+    DLManagedTensorVersioned* managed) try {
+  SHARDKIT_ASSIGN_OR_RETURN(const Versioned fields, ReadVersioned(managed));
+  if ((fields.flags & kReadOnlyFlag) != 0) {
+    return Invalid(
+        "DLPack tensor is read-only, but a Tensor is writable; use "
+        "ViewFromDLPackVersioned, and Clone the view if need be");
+  }
+  return Adopt(fields.dl_tensor, managed, fields.deleter);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
+}
+
+absl::StatusOr<DLManagedTensorVersioned*> ToDLPackVersioned(
+    const Tensor& tensor) try {
+  SHARDKIT_ASSIGN_OR_RETURN(auto* const owner, NewExport<Versioned>(tensor));
+  Versioned& managed = owner->managed;
+  // The first version that has codes for all our dtypes.
+  managed.major = 1;
+  managed.minor = 1;
+  managed.deleter = [](DLManagedTensorVersioned* self) {
+    delete static_cast<Export<Versioned>*>(
+        reinterpret_cast<Versioned*>(self)->manager_ctx);
+  };
+  if (tensor.dtype() == DType::kF4) JoinPairs(managed.dl_tensor);
+  return reinterpret_cast<DLManagedTensorVersioned*>(&managed);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 }  // namespace shardkit

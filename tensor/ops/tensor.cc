@@ -5,6 +5,7 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <new>
 #include <ostream>
 #include <string>
 #include <utility>
@@ -12,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/tensor/cuda/device_copy.h"
 #include "shardkit/tensor/cuda/memory.h"
@@ -22,18 +24,22 @@ namespace shardkit {
 absl::StatusOr<TensorView> TensorView::Create(void* data, DType dtype,
                                               absl::Span<const int64_t> shape,
                                               absl::Span<const int64_t> strides,
-                                              Device device) {
+                                              Device device) try {
   TensorView view;
   SHARDKIT_RETURN_IF_ERROR(view.Init(data, dtype, shape, strides, device));
   return view;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 absl::StatusOr<ConstTensorView> ConstTensorView::Create(
     const void* data, DType dtype, absl::Span<const int64_t> shape,
-    absl::Span<const int64_t> strides, Device device) {
+    absl::Span<const int64_t> strides, Device device) try {
   ConstTensorView view;
   SHARDKIT_RETURN_IF_ERROR(view.Init(data, dtype, shape, strides, device));
   return view;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 std::string TensorType::ToString() const {
@@ -58,7 +64,7 @@ absl::StatusOr<Tensor> Tensor::New(DType dtype, absl::Span<const int64_t> shape,
 
 absl::StatusOr<Tensor> Tensor::Empty(DType dtype,
                                      absl::Span<const int64_t> shape,
-                                     Device device) {
+                                     Device device) try {
   if (device == Device()) return New(dtype, shape, device, internal::Allocate);
   if (!device.is_cuda()) {
     return absl::UnimplementedError(
@@ -69,15 +75,19 @@ absl::StatusOr<Tensor> Tensor::Empty(DType dtype,
   return New(dtype, shape, device, [&](int64_t bytes) {
     return internal::AllocateOnCuda(device, bytes);
   });
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
-absl::StatusOr<Tensor> Tensor::EmptyPinned(DType dtype,
-                                           absl::Span<const int64_t> shape) {
+absl::StatusOr<Tensor> Tensor::EmptyPinned(
+    DType dtype, absl::Span<const int64_t> shape) try {
   return New(dtype, shape, Device(), internal::AllocatePinned);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 absl::StatusOr<std::vector<Tensor>> Tensor::EmptyMany(
-    absl::Span<const TensorType> types) {
+    absl::Span<const TensorType> types) try {
   std::vector<int64_t> sizes(types.size());
   for (size_t i = 0; i < types.size(); ++i) {
     SHARDKIT_ASSIGN_OR_RETURN(sizes[i],
@@ -92,11 +102,13 @@ absl::StatusOr<std::vector<Tensor>> Tensor::EmptyMany(
     tensors[i].owner_ = std::move(blocks[i]);
   }
   return tensors;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 absl::StatusOr<Tensor> Tensor::Zeros(DType dtype,
                                      absl::Span<const int64_t> shape,
-                                     Device device) {
+                                     Device device) try {
   SHARDKIT_ASSIGN_OR_RETURN(Tensor tensor, Empty(dtype, shape, device));
   if (device.is_cuda()) {
     constexpr std::byte kZero{};
@@ -105,11 +117,13 @@ absl::StatusOr<Tensor> Tensor::Zeros(DType dtype,
     std::memset(tensor.data(), 0, tensor.num_bytes());
   }
   return tensor;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 absl::StatusOr<Tensor> Tensor::EmptyForValues(DType dtype,
                                               absl::Span<const int64_t> shape,
-                                              size_t count) {
+                                              size_t count) try {
   SHARDKIT_ASSIGN_OR_RETURN(const Shape checked, Shape::Create(shape));
   if (static_cast<size_t>(checked.num_elements()) != count) {
     return internal::Invalid("found ", count, " values, but shape ",
@@ -117,6 +131,8 @@ absl::StatusOr<Tensor> Tensor::EmptyForValues(DType dtype,
                              checked.num_elements(), " elements");
   }
   return Empty(dtype, shape);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 Tensor Tensor::Borrow(TensorView view, std::function<void()> deleter) {
@@ -129,13 +145,15 @@ Tensor Tensor::Borrow(TensorView view, std::function<void()> deleter) {
   return tensor;
 }
 
-absl::StatusOr<Tensor> Tensor::Contiguous() const {
+absl::StatusOr<Tensor> Tensor::Contiguous() const try {
   if (is_contiguous()) return *this;
   SHARDKIT_RETURN_IF_ERROR(internal::CheckAccessible(*this));
   SHARDKIT_ASSIGN_OR_RETURN(
       Tensor copy, Empty(dtype(), shape().dims(), internal::HomeOf(*this)));
   SHARDKIT_RETURN_IF_ERROR(internal::CopyAnywhere(*this, copy));
   return copy;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 }  // namespace shardkit

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <iterator>
+#include <new>
 #include <ostream>
 #include <string>
 
@@ -11,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 
 namespace shardkit {
 namespace {
@@ -28,7 +30,7 @@ bool IsPlainNumber(absl::string_view text) {
 
 }  // namespace
 
-absl::StatusOr<Device> Device::Parse(absl::string_view text) {
+absl::StatusOr<Device> Device::Parse(absl::string_view text) try {
   const size_t colon = text.find(':');
   const auto* type =
       std::find(std::begin(kTypes), std::end(kTypes), text.substr(0, colon));
@@ -48,6 +50,8 @@ absl::StatusOr<Device> Device::Parse(absl::string_view text) {
                              "with no sign or leading zero");
   }
   return device;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 absl::string_view Device::type() const { return kTypes[type_]; }

@@ -3,11 +3,15 @@
 #include <array>
 #include <cstddef>
 #include <iterator>
+#include <new>
 #include <ostream>
+#include <string>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 
 namespace shardkit {
 namespace {
@@ -49,14 +53,18 @@ int BitWidth(DType dtype) { return Describe(dtype).bits; }
 
 absl::string_view DTypeName(DType dtype) { return Describe(dtype).name; }
 
-absl::StatusOr<DType> ParseDType(absl::string_view name) {
+absl::StatusOr<DType> ParseDType(absl::string_view name) try {
   for (DType dtype : AllDTypes()) {
     if (DTypeName(dtype) == name) return dtype;
   }
   return internal::Invalid(
       "unknown dtype \"", absl::CHexEscape(name.substr(0, 64)),
       "\"; expected one of ",
-      absl::StrJoin(AllDTypes(), ", ", absl::StreamFormatter()));
+      absl::StrJoin(AllDTypes(), ", ", [](std::string* out, DType dtype) {
+        absl::StrAppend(out, DTypeName(dtype));
+      }));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 std::ostream& operator<<(std::ostream& out, DType dtype) {

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <new>
 #include <ostream>
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 
 namespace shardkit {
 
@@ -17,7 +19,7 @@ std::string DimsToString(absl::Span<const int64_t> dims) {
   return absl::StrCat("[", absl::StrJoin(dims, ", "), "]");
 }
 
-absl::StatusOr<Shape> Shape::Create(absl::Span<const int64_t> dims) {
+absl::StatusOr<Shape> Shape::Create(absl::Span<const int64_t> dims) try {
   if (dims.size() > kMaxDims) {
     return Invalid("shape has ", dims.size(), " dimensions; expected at most ",
                    kMaxDims);
@@ -36,21 +38,25 @@ absl::StatusOr<Shape> Shape::Create(absl::Span<const int64_t> dims) {
   Shape shape;
   shape.dims_.assign(dims.begin(), dims.end());
   return shape;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
-absl::StatusOr<int> Shape::NormalizeDim(int dim) const {
+absl::StatusOr<int> Shape::NormalizeDim(int dim) const try {
   if (dim >= -ndim() && dim < ndim()) return dim < 0 ? dim + ndim() : dim;
   return Invalid(
       "dim ", dim, " is out of range for shape ", ToString(),
       ndim() == 0 ? ", which has no dimensions"
                   : absl::StrCat("; expected ", -ndim(), " to ", ndim() - 1));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 std::ostream& operator<<(std::ostream& out, const Shape& shape) {
   return out << shape.ToString();
 }
 
-absl::StatusOr<int64_t> ByteSize(DType dtype, const Shape& shape) {
+absl::StatusOr<int64_t> ByteSize(DType dtype, const Shape& shape) try {
   const int64_t bits = BitWidth(dtype);
   if (bits == 0)
     return Invalid("unknown dtype number ", static_cast<int>(dtype));
@@ -68,6 +74,8 @@ absl::StatusOr<int64_t> ByteSize(DType dtype, const Shape& shape) {
                    " is too large: its size in bytes overflows 64 bits");
   }
   return bytes;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 namespace internal {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <new>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 
 namespace shardkit::internal {
@@ -47,12 +49,14 @@ absl::StatusOr<Shape> InferShape(const Shape& old,
   if (unknown != sizes.end()) {
     *unknown = 1;
     const absl::StatusOr<Shape> known = Shape::Create(sizes);
+    if (absl::IsResourceExhausted(known.status())) return known.status();
     if (!known.ok()) return refuse(known.status().message());
     const int64_t others = known->num_elements();
     if (others == 0) return refuse("-1 is ambiguous beside a size of 0");
     *unknown = old.num_elements() / others;
   }
   absl::StatusOr<Shape> shape = Shape::Create(sizes);
+  if (absl::IsResourceExhausted(shape.status())) return shape;
   if (!shape.ok()) return refuse(shape.status().message());
   if (shape->num_elements() != old.num_elements()) {
     return refuse("expected a shape of ", old.num_elements(), " elements");
@@ -273,7 +277,8 @@ absl::Status StridedArray::CheckReadableAs(DType dtype) const {
                    "; to read its values, Clone it to the cpu"));
 }
 
-absl::Status StridedArray::CheckValues(DType dtype, size_t alignment) const {
+absl::Status StridedArray::CheckValues(DType dtype, size_t alignment) const
+    try {
   SHARDKIT_RETURN_IF_ERROR(CheckReadableAs(dtype));
   if (!is_contiguous()) {
     return Invalid("shape ", shape_.ToString(), " with strides ",
@@ -286,11 +291,13 @@ absl::Status StridedArray::CheckValues(DType dtype, size_t alignment) const {
                    DTypeName(dtype), " needs; clone it, or read it with At");
   }
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemory();
 }
 
 absl::Status StridedArray::ReadElement(DType dtype,
                                        absl::Span<const int64_t> index,
-                                       void* out) const {
+                                       void* out) const try {
   SHARDKIT_RETURN_IF_ERROR(CheckReadableAs(dtype));
   if (!std::equal(index.begin(), index.end(), shape_.dims().begin(),
                   shape_.dims().end(),
@@ -308,6 +315,8 @@ absl::Status StridedArray::ReadElement(DType dtype,
     std::memcpy(out, element, size);
   }
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemory();
 }
 
 int64_t SpanBytes(const StridedArray& array) {

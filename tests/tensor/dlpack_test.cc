@@ -117,5 +117,118 @@ TEST_F(DLPackTest, MapsDevices) {
   EXPECT_EQ(ViewFromDLPack(dl_).value().device(), Device());
 }
 
+TEST_F(DLPackTest, ImportsPairsOfF4AsALastDimensionTwiceAsLong) {
+  dl_.dtype = {17, 4, 2};
+  const auto imported = [&] {
+    const TensorView view = ViewFromDLPack(dl_).value();
+    EXPECT_EQ(view.dtype(), DType::kF4);
+    return view.shape().ToString() + DimsToString(view.strides());
+  };
+  EXPECT_EQ(imported(), "[2, 6][6, 1]");
+  int64_t strides[] = {5, 1};
+  dl_.strides = strides;
+  EXPECT_EQ(imported(), "[2, 6][10, 1]");
+  strides[1] = 2;
+  ExpectRefused("expected 1 for the last", [](DLTensor&) {});
+  shape_[1] = 1;
+  EXPECT_EQ(imported(), "[2, 2][10, 1]");
+  strides[0] = std::numeric_limits<int64_t>::max();
+  ExpectRefused("overflows", [](DLTensor&) {});
+  ExpectRefused("4 lanes", [](DLTensor& t) { t.dtype.lanes = 4; });
+  ExpectRefused("2 lanes", [](DLTensor& t) { t.dtype = {kDLFloat, 32, 2}; });
+  dl_.ndim = 0;
+  EXPECT_EQ(imported(), "[2][1]");
+}
+
+// DLManagedTensorVersioned as DLPack 1.x lays it out, for any installed header.
+struct DLPackOne {
+  DLManagedTensorVersioned* get() {
+    return reinterpret_cast<DLManagedTensorVersioned*>(this);
+  }
+  static DLPackOne* Of(DLManagedTensorVersioned* managed) {
+    return reinterpret_cast<DLPackOne*>(managed);
+  }
+
+  uint32_t version[2];
+  void* context;
+  void (*deleter)(DLManagedTensorVersioned*);
+  uint64_t flags;
+  DLTensor tensor;
+};
+
+class VersionedDLPackTest : public DLPackTest {
+ protected:
+  DLPackOne versioned_ = {{1, 9},
+                          &deletions_,
+                          [](DLManagedTensorVersioned* self) {
+                            ++*static_cast<int*>(DLPackOne::Of(self)->context);
+                          },
+                          0,
+                          dl_};
+};
+
+TEST_F(VersionedDLPackTest, ImportOwnsTheTensor) {
+  versioned_.flags = 2;  // The producer made a copy, which changes nothing.
+  Tensor tensor = FromDLPackVersioned(versioned_.get()).value();
+  EXPECT_EQ(tensor.ToString(), "F32[2, 3] {{0, 1, 2}, {3, 4, 5}}");
+  EXPECT_EQ(deletions_, 0);
+  tensor = Tensor();
+  EXPECT_EQ(deletions_, 1);
+  versioned_.deleter = nullptr;
+  EXPECT_OK(FromDLPackVersioned(versioned_.get()));
+}
+
+TEST_F(VersionedDLPackTest, AReadOnlyTensorCanOnlyBeViewed) {
+  versioned_.flags = 1;
+  EXPECT_THAT(FromDLPackVersioned(versioned_.get()), IsInvalid("read-only"));
+  EXPECT_EQ(ViewFromDLPackVersioned(versioned_.get()).value().data(),
+            static_cast<void*>(data_));
+  EXPECT_EQ(deletions_, 0);
+}
+
+TEST_F(VersionedDLPackTest, RefusesOtherVersionsAndPaddedElements) {
+  const auto expect_refused = [&](DLManagedTensorVersioned* managed,
+                                  const std::string& text) {
+    EXPECT_THAT(FromDLPackVersioned(managed), IsInvalid(text));
+    EXPECT_THAT(ViewFromDLPackVersioned(managed), IsInvalid(text));
+  };
+  expect_refused(nullptr, "null");
+  versioned_.flags = 4;
+  EXPECT_OK(ViewFromDLPackVersioned(versioned_.get()));
+  versioned_.tensor.dtype = {17, 4, 1};
+  expect_refused(versioned_.get(), "padded");
+  versioned_.version[0] = 2;
+  expect_refused(versioned_.get(), "version 2.9");
+  EXPECT_EQ(deletions_, 0);
+}
+
+TEST_F(VersionedDLPackTest, ExportsF4AsPairsWherePyTorchCanTakeIt) {
+  const Tensor whole = Tensor::Zeros(DType::kF4, {2, 6}).value();
+  DLPackOne* out =
+      DLPackOne::Of(ToDLPackVersioned(whole.Narrow(1, 2, 4).value()).value());
+  EXPECT_THAT(out->version, ElementsAre(1, 1));
+  EXPECT_EQ(out->flags, 0U);
+  EXPECT_EQ(out->tensor.dtype.lanes, 2);
+  EXPECT_THAT(absl::MakeSpan(out->tensor.shape, 2), ElementsAre(2, 2));
+  EXPECT_THAT(absl::MakeSpan(out->tensor.strides, 2), ElementsAre(3, 1));
+  out->deleter(out->get());
+  out = DLPackOne::Of(ToDLPackVersioned(whole.Reshape({4, 3}).value()).value());
+  EXPECT_EQ(out->tensor.dtype.lanes, 1);
+  out->deleter(out->get());
+}
+
+TEST_F(VersionedDLPackTest, EveryDTypeRoundTrips) {
+  for (DType dtype : AllDTypes()) {
+    for (const Dims& shape : {Dims{2, 4}, Dims{4, 3}, Dims{0, 4}, Dims{4, 0}}) {
+      const Tensor tensor = Tensor::Zeros(dtype, shape).value();
+      ASSERT_OK_AND_ASSIGN(
+          const Tensor back,
+          FromDLPackVersioned(ToDLPackVersioned(tensor).value()));
+      EXPECT_EQ(back.ToString(), tensor.ToString());
+      EXPECT_TRUE(back.is_contiguous());
+    }
+  }
+}
+
 }  // namespace
 }  // namespace shardkit
