@@ -1,12 +1,12 @@
 // The two ways in which a program forms its first group.
 
 #include <memory>
+#include <new>
 #include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
@@ -35,15 +35,15 @@ absl::StatusOr<ProcessGroup> Form(Store& store, int rank, int size,
   ProcessGroup group(Communicator::Create(std::move(transport), options,
                                           /*id=*/0, std::move(members), rank));
   // No rank reports success unless all are connected.
-  SHARDKIT_RETURN_IF_ERROR(group.communicator().Call(
+  SHARDKIT_RETURN_IF_ERROR(internal::AsFormingError(group.communicator().Call(
       "Connect", [](Exchange&) { return absl::OkStatus(); },
-      [](Signature&) {}));
+      [](Signature&) {})));
   group.communicator().ResetUsage();
   return group;
 }
 
 absl::StatusOr<ProcessGroup> FormInJob(const JobEnvironment& job,
-                                       GroupOptions options) {
+                                       const GroupOptions& options) {
   const absl::Time deadline = absl::Now() + options.setup_timeout;
   std::unique_ptr<TcpStoreServer> server;
   if (job.rank == GlobalRank(0) && !job.launcher_serves_store) {
@@ -51,15 +51,19 @@ absl::StatusOr<ProcessGroup> FormInJob(const JobEnvironment& job,
         server, TcpStoreServer::Start(job.master_addr, job.master_port));
   }
   auto store = ConnectTcpStore(job.master_addr, job.master_port, deadline);
+  if (absl::IsResourceExhausted(store.status())) return store.status();
   if (!store.ok()) {
-    return Annotate(store.status(), job.launcher_serves_store
-                                        ? "the launcher should serve the store"
-                                        : "rank 0 should serve the store");
+    return Annotate(
+        store.status(),
+        job.launcher_serves_store
+            ? "the launcher (torchrun from version 2.4) should serve the store"
+            : "rank 0 should serve the store");
   }
-  absl::StrAppend(&options.name, "/", job.restart_count);
   return Form(**store, job.rank.value(), job.world_size, options, deadline);
 }
 
+// Calls `form`, and says in its error, or in place of its exception, who
+// failed.
 template <typename Function>
 absl::StatusOr<ProcessGroup> Forming(int rank, int size, Function form) {
   absl::StatusOr<ProcessGroup> group = internal::CatchExceptions(form);
@@ -80,7 +84,7 @@ absl::StatusOr<ProcessGroup> ProcessGroup::Create(Store& store, GlobalRank rank,
 }
 
 absl::StatusOr<ProcessGroup> ProcessGroup::FromEnvironment(
-    const GroupOptions& options) {
+    const GroupOptions& options) try {
   SHARDKIT_ASSIGN_OR_RETURN(const std::optional<JobEnvironment> job,
                             ReadJobEnvironment());
   if (!job) {
@@ -90,6 +94,8 @@ absl::StatusOr<ProcessGroup> ProcessGroup::FromEnvironment(
   }
   return Forming(job->rank.value(), job->world_size,
                  [&] { return FormInJob(*job, options); });
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 }  // namespace shardkit

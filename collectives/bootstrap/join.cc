@@ -1,24 +1,26 @@
 #include "shardkit/collectives/bootstrap/join.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <string>
-#include <system_error>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
+#include "shardkit/base/descriptor.h"
+#include "shardkit/base/open_descriptors.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/bootstrap/roll_call.h"
 #include "shardkit/collectives/bootstrap/survey.h"
 #include "shardkit/collectives/call/signature.h"
 #include "shardkit/collectives/rendezvous/address.h"
+#include "shardkit/collectives/rendezvous/session_keys.h"
 #include "shardkit/collectives/transport/gloo/gloo_transport.h"
 #include "shardkit/collectives/transport/same_host/same_host_transport.h"
 
@@ -48,13 +50,8 @@ absl::Status CheckOptions(const GroupOptions& options) {
 
 // Gloo may abort if it runs out of descriptors half-way.
 absl::Status CheckDescriptors(int size) {
-  constexpr rlim_t kSpare = 8;
-  rlim_t needed = size + kSpare;
-  std::error_code error;
-  for (std::filesystem::directory_iterator it("/proc/self/fd", error), end;
-       !error && it != end; it.increment(error)) {
-    ++needed;
-  }
+  constexpr rlim_t kSpare = 9;
+  const rlim_t needed = OpenDescriptors().size() + size + kSpare;
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || needed <= limit.rlim_cur) {
     return absl::OkStatus();
@@ -64,17 +61,21 @@ absl::Status CheckDescriptors(int size) {
       limit.rlim_cur, "; raise ulimit -n"));
 }
 
-// Names the running kernel and the network namespace within it.
+// Equal for two processes if they share a loopback interface. It names the
+// host, its present boot, and the network namespace.
 std::string HostIdentity() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  std::error_code ignored;
-  return absl::StrCat(
-      name.data(), " ", boot, " ",
-      std::filesystem::read_symlink("/proc/thread-self/ns/net", ignored)
-          .string());
+  std::array<char, 37> boot{};
+  const Descriptor file(
+      open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  if (read(file.get(), boot.data(), boot.size() - 1) < 0) boot = {};
+  std::array<char, 64> network{};
+  if (readlink("/proc/thread-self/ns/net", network.data(), network.size() - 1) <
+      0) {
+    network = {};
+  }
+  return absl::StrCat(name.data(), " ", boot.data(), " ", network.data());
 }
 
 std::string RequestedAddress(const GroupOptions& options) {
@@ -108,6 +109,12 @@ absl::Status CheckReachable(const absl::StatusOr<std::string>& address) {
 
 }  // namespace
 
+absl::Status AsFormingError(const absl::Status& status) {
+  return absl::IsAborted(status) || absl::IsInternal(status)
+             ? absl::ResourceExhaustedError(status.message())
+             : status;
+}
+
 absl::StatusOr<std::shared_ptr<Transport>> Join(Store& store, int rank,
                                                 int size,
                                                 const GroupOptions& options,
@@ -119,39 +126,54 @@ absl::StatusOr<std::shared_ptr<Transport>> Join(Store& store, int rank,
   if (absl::StrContains(options.name, '\n')) {
     return Invalid("a group's name cannot contain a line break");
   }
-  const std::string requested = RequestedAddress(options);
-  const absl::StatusOr<std::string> address =
-      ResolveLocalAddress(requested.empty() ? store.LocalAddress() : requested);
-
   Attendee self;
   self.rank = rank;
   self.size = size;
-  self.settings =
-      absl::StrCat("world size ", size, ", chunk_bytes ", options.chunk_bytes,
-                   ", protocol ", kProtocolVersion);
-  self.host = HostIdentity();
-  self.problem = CheckOptions(options);
-  self.problem.Update(CheckDescriptors(size));
-  if (!requested.empty()) self.problem.Update(address.status());
-  const absl::StatusOr<std::string> refusal = SharedMemoryRefusal(options);
-  self.problem.Update(refusal.status());
-  self.remote_problem = CheckReachable(address);
+  std::string requested;
+  absl::StatusOr<std::string> address;
+  absl::StatusOr<std::string> refusal;
+  // A problem here does not end the call: the roll call tells every rank of it.
+  self.problem = CatchExceptions([&] {
+    self.settings =
+        absl::StrCat("world size ", size, ", chunk_bytes ", options.chunk_bytes,
+                     ", protocol ", kProtocolVersion);
+    self.host = HostIdentity();
+    SHARDKIT_RETURN_IF_ERROR(CheckOptions(options));
+    SHARDKIT_RETURN_IF_ERROR(CheckDescriptors(size));
+    requested = RequestedAddress(options);
+    address = ResolveLocalAddress(requested.empty() ? store.LocalAddress()
+                                                    : requested);
+    if (!requested.empty()) SHARDKIT_RETURN_IF_ERROR(address.status());
+    self.remote_problem = CheckReachable(address);
+    refusal = SharedMemoryRefusal(options);
+    return refusal.status();
+  });
+  SHARDKIT_ASSIGN_OR_RETURN(const Roll roll,
+                            CallRoll(store, options.name, self, deadline));
 
-  SHARDKIT_ASSIGN_OR_RETURN(
-      const Roll roll,
-      CallRoll(store, "shardkit/" + options.name, self, deadline));
-  SHARDKIT_ASSIGN_OR_RETURN(
-      std::shared_ptr<Transport> network,
-      ConnectGlooTransport(
-          store, roll.session, rank, size,
-          roll.one_host && requested.empty() ? "127.0.0.1" : *address, options,
-          deadline));
+  absl::StatusOr<std::shared_ptr<Transport>> connected = CatchExceptions([&] {
+    return ConnectGlooTransport(
+        store, roll.session, rank, size,
+        roll.one_host && requested.empty() ? "127.0.0.1" : *address, options,
+        deadline);
+  });
+  if (absl::IsResourceExhausted(connected.status())) {
+    AnnounceConnectFailure(store, roll.session,
+                           Annotate(connected.status(), "rank ", rank));
+  }
+  SHARDKIT_ASSIGN_OR_RETURN(std::shared_ptr<Transport> network,
+                            std::move(connected));
+  // Every rank has now read all that it needs. Keys that stay do no harm.
+  if (rank == 0) {
+    DeleteKeysOfFormedGroup(store, options.name, roll.session).IgnoreError();
+  }
+
   Signature host;
   host.Mix(self.host);
-  SHARDKIT_ASSIGN_OR_RETURN(
-      Survey survey,
-      SurveyHosts(*network, rank, size, host.digest(), *refusal, options));
-  return AddSameHostTransport(std::move(network), rank, std::move(survey),
+  absl::StatusOr<Survey> survey =
+      SurveyHosts(*network, rank, size, host.digest(), *refusal, options);
+  if (!survey.ok()) return AsFormingError(survey.status());
+  return AddSameHostTransport(std::move(network), rank, *std::move(survey),
                               options);
 }
 

@@ -18,6 +18,11 @@ absl::StatusOr<std::shared_ptr<Transport>> Join(Store& store, int rank,
                                                 const GroupOptions& options,
                                                 absl::Time deadline);
 
+// For the error of a call that is part of forming a group. If a rank broke off
+// in the middle, it can only have run out of memory, so this changes the code
+// to ResourceExhausted.
+absl::Status AsFormingError(const absl::Status& status);
+
 }  // namespace shardkit::internal
 
 #endif  // SHARDKIT_COLLECTIVES_BOOTSTRAP_JOIN_H_

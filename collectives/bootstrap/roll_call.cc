@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
-#include <random>
 #include <utility>
 #include <vector>
 
@@ -11,21 +10,24 @@
 #include "absl/strings/str_split.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/backoff.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/rank_list.h"
 #include "shardkit/base/status_codec.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/collectives/rendezvous/session_keys.h"
 
-// The keys, where S is a session:
-//   PREFIX/session   S and rank 0's settings
-//   S/rank/R         the claim on rank R: a token, a host, a remote problem
-//   S/problem        the first reason that anyone found not to go on
-//   S/verdict        rank 0's decision; an OK one says if there is one host
+// What the keys of session_keys.h hold here:
+//   a claim     a token, the rank's host, and any remote problem, a line each
+//   the problem a status
+//   the verdict a status, whose message if it is OK says if there is one host
 
 namespace shardkit::internal {
 namespace {
 
 // After a problem, stragglers get this long to arrive and hear the verdict.
 constexpr absl::Duration kGrace = absl::Seconds(2);
+// Deleting keys is housekeeping, which may not hold up a group for longer.
+constexpr absl::Duration kTimeToDelete = absl::Seconds(5);
 constexpr char kOneHost[] = "one host";
 
 using TwoParts = std::pair<std::string, std::string>;
@@ -34,11 +36,19 @@ TwoParts SplitFirstLine(const std::string& text) {
   return absl::StrSplit(text, absl::MaxSplits('\n', 1));
 }
 
-// Not a seeded generator, whose state forked ranks would share.
-std::string RandomToken() {
-  std::random_device device;
-  return absl::StrCat(absl::Hex(device(), absl::kZeroPad8),
-                      absl::Hex(device(), absl::kZeroPad8));
+std::string KeyPrefix(const std::string& name) { return "shardkit/" + name; }
+
+// Holds the opening: the name of the current session, and rank 0's settings.
+std::string OpeningKey(const std::string& name) {
+  return KeyPrefix(name) + "/session";
+}
+
+absl::Status DeletePreviousSession(Store& store, const std::string& session,
+                                   absl::Time deadline) {
+  SHARDKIT_ASSIGN_OR_RETURN(const std::optional<std::string> previous,
+                            store.Get(PreviousSessionKey(session), deadline));
+  return previous ? DeleteSession(store, *previous, deadline)
+                  : absl::OkStatus();
 }
 
 absl::Status NeverJoined(const std::vector<int>& missing) {
@@ -48,42 +58,67 @@ absl::Status NeverJoined(const std::vector<int>& missing) {
 
 class RollCall {
  public:
-  RollCall(Store& store, const std::string& prefix, const Attendee& self,
+  RollCall(Store& store, const std::string& name, const Attendee& self,
            absl::Time deadline)
       : store_(store),
-        session_key_(prefix + "/session"),
-        prefix_(prefix),
+        name_(name),
         self_(self),
         deadline_(deadline),
         // The store stays usable just long enough to explain a timeout.
         store_deadline_(deadline + absl::Seconds(1)),
-        claim_(absl::StrCat(
-            RandomToken(), "\n", self.host, "\n",
-            EncodeStatus(Annotate(self.remote_problem, "rank ", self.rank)))) {}
+        problem_(self.problem) {}
+
+  absl::StatusOr<Roll> Run() {
+    absl::StatusOr<Roll> roll = CatchExceptions([&] { return TakePart(); });
+    if (!absl::IsResourceExhausted(roll.status()) || refused_) return roll;
+    // This process has run out of something. It takes part once more to say so,
+    // or the others would wait for it until their deadline.
+    problem_.Update(roll.status());
+    if (attending_) AnnounceConnectFailure(store_, session_, OwnProblem());
+    CatchExceptions([&] { return TakePart().status(); }).IgnoreError();
+    return roll;
+  }
+
+ private:
+  // Can be repeated after it has failed at any point.
+  absl::StatusOr<Roll> TakePart() {
+    opening_key_ = OpeningKey(name_);
+    if (claim_.empty()) {
+      claim_ = absl::StrCat(
+          RandomToken(), "\n", self_.host, "\n",
+          EncodeStatus(Annotate(self_.remote_problem, "rank ", self_.rank)));
+    }
+    return self_.rank == 0 ? Lead() : Follow();
+  }
 
   absl::StatusOr<Roll> Lead() {
-    session_ = absl::StrCat(prefix_, "/", RandomToken());
+    if (session_.empty())
+      session_ = NewSessionName(KeyPrefix(name_), self_.size);
+    attending_ = true;
     const std::string opening = absl::StrCat(session_, "\n", self_.settings);
-    SHARDKIT_RETURN_IF_ERROR(Claim(self_.settings));
+    SHARDKIT_RETURN_IF_ERROR(RememberPreviousSession());
+    SHARDKIT_RETURN_IF_ERROR(Claim());
     SHARDKIT_RETURN_IF_ERROR(
-        store_.Set(session_key_, opening, store_deadline_));
-    const absl::StatusOr<bool> one_host = CollectClaims(opening);
+        store_.Set(opening_key_, opening, store_deadline_));
+    absl::StatusOr<std::string> decided = Decide(opening);
+    // Run tries again after that one, and then waits for the others to arrive.
+    if (absl::IsResourceExhausted(decided.status())) return decided.status();
     const std::string verdict =
-        one_host.ok() ? absl::StrCat("0\n", *one_host ? kOneHost : "")
-                      : EncodeStatus(one_host.status());
+        decided.ok() ? *std::move(decided) : EncodeStatus(decided.status());
     SHARDKIT_RETURN_IF_ERROR(
-        store_.Set(session_ + "/verdict", verdict, store_deadline_));
+        store_.Set(VerdictKey(session_), verdict, store_deadline_));
     return Conclude(verdict);
   }
 
   absl::StatusOr<Roll> Follow() {
+    if (attending_) SHARDKIT_RETURN_IF_ERROR(Claim());
     Backoff backoff(deadline_);
     do {
-      // The verdict comes first, as rank 0 may have opened its next session.
-      SHARDKIT_ASSIGN_OR_RETURN(const auto opening, Get(session_key_));
+      // Our session's verdict counts even if rank 0 has opened the next one.
+      SHARDKIT_ASSIGN_OR_RETURN(const auto opening, Get(opening_key_));
       if (attending_) {
         SHARDKIT_ASSIGN_OR_RETURN(const auto verdict,
-                                  Get(session_ + "/verdict"));
+                                  Get(VerdictKey(session_)));
         if (verdict) return Conclude(*verdict);
       }
       if (opening) SHARDKIT_RETURN_IF_ERROR(Attend(*opening));
@@ -91,47 +126,66 @@ class RollCall {
     return ExplainTimeout();
   }
 
- private:
+  // An opening that is still there is that of an attempt that failed. Ranks may
+  // have yet to read its verdict, so only the attempt before it is deleted now.
+  absl::Status RememberPreviousSession() {
+    SHARDKIT_ASSIGN_OR_RETURN(const auto opening, Get(opening_key_));
+    const std::string previous = SplitFirstLine(opening.value_or("")).first;
+    if (previous.empty() || previous == session_) return absl::OkStatus();
+    DeletePreviousSession(store_, previous,
+                          std::min(deadline_, absl::Now() + kTimeToDelete))
+        .IgnoreError();
+    return store_.Set(PreviousSessionKey(session_), previous, store_deadline_);
+  }
+
   absl::StatusOr<std::optional<std::string>> Get(const std::string& key) {
     return store_.Get(key, store_deadline_);
   }
 
-  std::string ClaimKey(int rank) const {
-    return absl::StrCat(session_, "/rank/", rank);
+  absl::Status OwnProblem() const {
+    return Annotate(problem_, "rank ", self_.rank);
   }
 
+  // Tells rank 0 that the group must not form, unless `problem` is OK.
   absl::Status Object(const absl::Status& problem) {
     if (problem.ok()) return problem;
     objection_.Update(problem);
     return store_
-        .SetIfAbsent(session_ + "/problem", EncodeStatus(problem),
+        .SetIfAbsent(ProblemKey(session_), EncodeStatus(problem),
                      store_deadline_)
         .status();
   }
 
+  // Moves to the session that `opening` names, unless we are there already.
   absl::Status Attend(const std::string& opening) {
-    const auto [session, settings] = SplitFirstLine(opening);
+    auto [session, settings] = SplitFirstLine(opening);
     if (session == session_) return absl::OkStatus();
-    session_ = session;
     // A session that already has a verdict is an earlier group's.
-    SHARDKIT_ASSIGN_OR_RETURN(earlier_verdict_, Get(session_ + "/verdict"));
+    SHARDKIT_ASSIGN_OR_RETURN(earlier_verdict_, Get(VerdictKey(session)));
+    if (attending_) {
+      // That session may have been of a smaller job, which has no such key.
+      store_.Delete(ClaimKey(session_, self_.rank), store_deadline_)
+          .IgnoreError();
+    }
+    session_ = std::move(session);
+    leader_settings_ = std::move(settings);
     attending_ = !earlier_verdict_;
-    return attending_ ? Claim(settings) : absl::OkStatus();
+    return attending_ ? Claim() : absl::OkStatus();
   }
 
-  // Objects before claiming, so that rank 0 cannot see the claim alone.
-  absl::Status Claim(const std::string& leader_settings) {
+  // Any objection is written first, or rank 0 might see a complete roll and go
+  // on.
+  absl::Status Claim() {
     objection_ = absl::OkStatus();
-    SHARDKIT_RETURN_IF_ERROR(
-        Object(Annotate(self_.problem, "rank ", self_.rank)));
-    if (leader_settings != self_.settings) {
+    SHARDKIT_RETURN_IF_ERROR(Object(OwnProblem()));
+    if (self_.rank != 0 && leader_settings_ != self_.settings) {
       SHARDKIT_RETURN_IF_ERROR(
-          Object(Invalid("rank 0 has ", leader_settings, ", but rank ",
+          Object(Invalid("rank 0 has ", leader_settings_, ", but rank ",
                          self_.rank, " has ", self_.settings)));
     }
-    SHARDKIT_ASSIGN_OR_RETURN(
-        const std::string holder,
-        store_.SetIfAbsent(ClaimKey(self_.rank), claim_, store_deadline_));
+    SHARDKIT_ASSIGN_OR_RETURN(const std::string holder,
+                              store_.SetIfAbsent(ClaimKey(session_, self_.rank),
+                                                 claim_, store_deadline_));
     return holder == claim_ ? absl::OkStatus() : Object(ClaimedTwice());
   }
 
@@ -143,7 +197,8 @@ class RollCall {
   absl::Status ReadClaims(std::vector<int>& missing) {
     std::vector<int> still_missing;
     for (const int rank : missing) {
-      SHARDKIT_ASSIGN_OR_RETURN(const auto claim, Get(ClaimKey(rank)));
+      SHARDKIT_ASSIGN_OR_RETURN(const auto claim,
+                                Get(ClaimKey(session_, rank)));
       if (!claim) {
         still_missing.push_back(rank);
         continue;
@@ -163,7 +218,8 @@ class RollCall {
     return ranks;
   }
 
-  absl::StatusOr<bool> CollectClaims(const std::string& opening) {
+  // Waits for every claim, and returns the verdict. An error is the store's.
+  absl::StatusOr<std::string> Decide(const std::string& opening) {
     std::vector<int> missing = AllRanks();
     absl::Status problem;
     absl::Time give_up = absl::InfiniteFuture();
@@ -171,36 +227,38 @@ class RollCall {
     do {
       SHARDKIT_RETURN_IF_ERROR(ReadClaims(missing));
       SHARDKIT_ASSIGN_OR_RETURN(const auto objection,
-                                Get(session_ + "/problem"));
+                                Get(ProblemKey(session_)));
       if (objection && problem.ok()) {
         problem = DecodeStatus(*objection);
         give_up = absl::Now() + kGrace;
       }
-      SHARDKIT_ASSIGN_OR_RETURN(const auto current, Get(session_key_));
+      SHARDKIT_ASSIGN_OR_RETURN(const auto current, Get(opening_key_));
       if (current && current != opening) {
         // Another rank 0 has taken over. Its session must fail as well.
         store_
-            .SetIfAbsent(SplitFirstLine(*current).first + "/problem",
+            .SetIfAbsent(ProblemKey(SplitFirstLine(*current).first),
                          EncodeStatus(ClaimedTwice()), store_deadline_)
             .IgnoreError();
-        return ClaimedTwice();
+        return EncodeStatus(ClaimedTwice());
       }
     } while (!missing.empty() && absl::Now() < give_up && backoff.Sleep());
-    SHARDKIT_RETURN_IF_ERROR(problem);
-    if (!missing.empty()) return NeverJoined(missing);
-    if (!one_host_) SHARDKIT_RETURN_IF_ERROR(remote_problem_);
-    return one_host_;
+    if (!missing.empty()) problem.Update(NeverJoined(missing));
+    if (!one_host_) problem.Update(remote_problem_);
+    if (!problem.ok()) return EncodeStatus(problem);
+    return absl::StrCat("0\n", one_host_ ? kOneHost : "");
   }
 
   absl::StatusOr<Roll> Conclude(const std::string& verdict) {
-    SHARDKIT_RETURN_IF_ERROR(DecodeStatus(verdict));
-    // Rank 0 may have been complete without us: we are a rank too many.
+    const absl::Status decision = DecodeStatus(verdict);
+    refused_ = !decision.ok();
+    SHARDKIT_RETURN_IF_ERROR(decision);
+    // Rank 0 may not have seen our objection, if we are one rank too many.
     SHARDKIT_RETURN_IF_ERROR(objection_);
     return Roll{session_, SplitFirstLine(verdict).second == kOneHost};
   }
 
   absl::Status ExplainTimeout() {
-    SHARDKIT_RETURN_IF_ERROR(Annotate(self_.problem, "rank ", self_.rank));
+    SHARDKIT_RETURN_IF_ERROR(OwnProblem());
     if (earlier_verdict_) {
       const absl::Status earlier = DecodeStatus(*earlier_verdict_);
       return absl::DeadlineExceededError(absl::StrCat(
@@ -209,7 +267,12 @@ class RollCall {
                          "the world size"
                        : earlier.message()));
     }
-    if (!attending_) return NeverJoined({0});
+    if (!attending_) {
+      return absl::DeadlineExceededError(
+          absl::StrCat(NeverJoined({0}).message(),
+                       ", or had formed its group without this "
+                       "process; check the ranks and the world size"));
+    }
     std::vector<int> missing = AllRanks();
     SHARDKIT_RETURN_IF_ERROR(ReadClaims(missing));
     if (missing.empty()) missing.push_back(0);
@@ -219,15 +282,18 @@ class RollCall {
   }
 
   Store& store_;
-  const std::string session_key_;
-  const std::string& prefix_;
+  const std::string& name_;
   const Attendee& self_;
   const absl::Time deadline_;
   const absl::Time store_deadline_;
-  const std::string claim_;
 
+  absl::Status problem_;
+  std::string opening_key_;
+  std::string claim_;
   std::string session_;
-  bool attending_ = false;
+  std::string leader_settings_;
+  bool attending_ = false;  // False while `session_` is one that was over.
+  bool refused_ = false;    // Whether rank 0's verdict was an error.
   std::optional<std::string> earlier_verdict_;
   absl::Status objection_;
   bool one_host_ = true;
@@ -236,10 +302,19 @@ class RollCall {
 
 }  // namespace
 
-absl::StatusOr<Roll> CallRoll(Store& store, const std::string& prefix,
+absl::StatusOr<Roll> CallRoll(Store& store, const std::string& name,
                               const Attendee& self, absl::Time deadline) {
-  RollCall roll_call(store, prefix, self, deadline);
-  return self.rank == 0 ? roll_call.Lead() : roll_call.Follow();
+  return RollCall(store, name, self, deadline).Run();
+}
+
+absl::Status DeleteKeysOfFormedGroup(Store& store, const std::string& name,
+                                     const std::string& session) {
+  return CatchExceptions([&] {
+    const absl::Time deadline = absl::Now() + kTimeToDelete;
+    SHARDKIT_RETURN_IF_ERROR(store.Delete(OpeningKey(name), deadline));
+    SHARDKIT_RETURN_IF_ERROR(DeletePreviousSession(store, session, deadline));
+    return DeleteSession(store, session, deadline);
+  });
 }
 
 }  // namespace shardkit::internal

@@ -9,7 +9,10 @@
 
 namespace shardkit::internal {
 
-// What one process brings to the roll call.
+// The roll call is the first step in forming a group. Each process writes its
+// rank and settings to the store, and rank 0 checks that they make one job.
+
+// What one process says about itself.
 struct Attendee {
   int rank = 0;
   int size = 0;
@@ -24,16 +27,22 @@ struct Attendee {
 };
 
 struct Roll {
-  // A store prefix that is new, and the same on all ranks.
+  // The same on all ranks; see session_keys.h.
   std::string session;
   bool one_host = false;
 };
 
 // Waits until each rank is present exactly once, and gives all of them the same
-// verdict. Keys that earlier groups or runs left under `prefix` do no harm:
-// rank 0 opens a new random session each time, and the others follow it there.
-absl::StatusOr<Roll> CallRoll(Store& store, const std::string& prefix,
+// verdict. Keys that earlier groups or runs of this `name` have left do no
+// harm: rank 0 opens a new session each time, and the others follow it there.
+absl::StatusOr<Roll> CallRoll(Store& store, const std::string& name,
                               const Attendee& self, absl::Time deadline);
+
+// For rank 0, once every rank is connected to it. Deletes the session's keys,
+// and those that a failed attempt before it has left. Takes a few seconds at
+// most.
+absl::Status DeleteKeysOfFormedGroup(Store& store, const std::string& name,
+                                     const std::string& session);
 
 }  // namespace shardkit::internal
 

@@ -12,8 +12,10 @@
 #include <iostream>
 #include <map>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
+#include <system_error>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -33,7 +35,7 @@ using RankFunction = absl::FunctionRef<absl::Status(const ProcessGroup&)>;
 constexpr int kMaxLocalRanks = 1024;
 constexpr absl::Time kNoDeadline = absl::InfiniteFuture();
 
-// A rank leaves its result in the store.
+// A rank leaves its result in the store. The key is too short to need the heap.
 std::string ResultKey(int rank) { return absl::StrCat("result/", rank); }
 
 // Holds the rank that first reported an error.
@@ -45,23 +47,39 @@ void FlushOutput() {
   std::fflush(nullptr);
 }
 
+void ReportResult(Store& store, int rank, const absl::Status& status,
+                  bool may_be_cause) {
+  std::string encoded;
+  try {
+    encoded = internal::EncodeStatus(status);
+  } catch (const std::bad_alloc&) {
+    encoded = "8\nout of memory";  // Short enough to need no memory.
+  }
+  try {
+    store.Set(ResultKey(rank), encoded, kNoDeadline).IgnoreError();
+    if (status.ok() || !may_be_cause) return;
+    store.SetIfAbsent(kFirstErrorKey, ResultKey(rank), kNoDeadline)
+        .IgnoreError();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    // Both are written by then; only reading the store back has failed.
+  }
+}
+
+// Being noexcept, it can never unwind into the code that the parent was
+// running.
 [[noreturn]] void RankMain(Store& store, int rank, int size, pid_t parent,
-                           RankFunction function, const GroupOptions& options) {
+                           RankFunction function,
+                           const GroupOptions& options) noexcept {
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(1);
-  absl::Status status;
   {
     const auto group =
         ProcessGroup::Create(store, GlobalRank(rank), size, options);
-    status = group.ok()
-                 ? internal::CatchExceptions([&] { return function(*group); })
-                 : group.status();
-    // Before the group closes, which is what makes the others fail in turn.
-    store.Set(ResultKey(rank), internal::EncodeStatus(status), kNoDeadline)
-        .IgnoreError();
-    if (!status.ok()) {
-      store.SetIfAbsent(kFirstErrorKey, ResultKey(rank), kNoDeadline)
-          .IgnoreError();
-    }
+    const absl::Status status =
+        group.ok() ? internal::CatchExceptions([&] { return function(*group); })
+                   : group.status();
+    // A rank that could not join has hung up before it reports, so a peer that
+    // lost it may report sooner. Otherwise the group is still open here.
+    ReportResult(store, rank, status, !absl::IsUnavailable(group.status()));
     FlushOutput();
   }
   _exit(0);
@@ -82,7 +100,19 @@ class Children {
     }
   }
 
-  void Add(int rank, pid_t pid) { running_[rank] = pid; }
+  // Forks a rank, and returns true in the new process.
+  absl::StatusOr<bool> Fork(int rank) {
+    // The entry is made first, so that running out of memory cannot lose a
+    // child.
+    pid_t& pid = running_[rank];
+    pid = fork();
+    if (pid >= 0) return pid == 0;
+    const int error = errno;
+    running_.erase(rank);
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot start rank ", rank, ": ",
+                     std::generic_category().message(error)));
+  }
 
   absl::Status Wait(const LocalRanksOptions& options) {
     absl::Time deadline = absl::Now() + options.timeout;
@@ -120,8 +150,10 @@ class Children {
         ++it;
         continue;
       }
-      Record(it->first, how);
+      // Erased first, so that whatever Record throws, a free pid is not killed.
+      const int rank = it->first;
       it = running_.erase(it);
+      Record(rank, how);
     }
   }
 
@@ -150,7 +182,7 @@ class Children {
 }  // namespace
 
 absl::Status RunLocalRanks(int ranks, RankFunction function,
-                           const LocalRanksOptions& options) {
+                           const LocalRanksOptions& options) try {
   if (ranks < 1 || ranks > kMaxLocalRanks) {
     return internal::Invalid("cannot run ", ranks,
                              " local ranks; expected 1 to ", kMaxLocalRanks);
@@ -161,17 +193,13 @@ absl::Status RunLocalRanks(int ranks, RankFunction function,
   const pid_t parent = getpid();
   Children children(*store);
   for (int rank = 0; rank < ranks; ++rank) {
-    const pid_t pid = fork();
-    if (pid == 0) {
+    SHARDKIT_ASSIGN_OR_RETURN(const bool is_child, children.Fork(rank));
+    if (is_child)
       RankMain(*store, rank, ranks, parent, function, options.group);
-    }
-    if (pid < 0) {
-      return absl::ErrnoToStatus(errno,
-                                 absl::StrCat("cannot start rank ", rank));
-    }
-    children.Add(rank, pid);
   }
   return children.Wait(options);
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 }  // namespace shardkit

@@ -21,7 +21,8 @@ struct LocalRanksOptions {
 
 // Runs `function` in `ranks` new processes that form one group, and waits for
 // them all. Returns OK if each returned OK. Otherwise it names the rank that
-// failed first, whether by an error, an exception, a signal or an exit.
+// failed first, whether by an error, an exception, a signal or an exit. Returns
+// ResourceExhausted if there is no memory, or a process or thread cannot start.
 //
 // The processes are forked. They see the caller's memory as it was, but their
 // changes to it are their own; they have none of its threads, so call this

@@ -2,17 +2,18 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <map>
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "shardkit/base/descriptor.h"
 #include "shardkit/base/status_macros.h"
 
@@ -58,17 +59,21 @@ class SharedStore final : public Store {
 
   absl::Status Append(absl::string_view key, absl::string_view value,
                       bool overwrite) {
-    const Header header{key.size(), value.size(), overwrite};
-    const std::string record =
-        absl::StrCat(absl::string_view(reinterpret_cast<const char*>(&header),
-                                       sizeof(header)),
-                     key, value);
-    const ssize_t written = write(log_.get(), record.data(), record.size());
-    if (written == static_cast<ssize_t>(record.size())) return absl::OkStatus();
+    // Allocates nothing, so that a rank can report that it is out of memory.
+    Header header{key.size(), value.size(), overwrite};
+    const iovec record[] = {{&header, sizeof(header)},
+                            {const_cast<char*>(key.data()), key.size()},
+                            {const_cast<char*>(value.data()), value.size()}};
+    const ssize_t written = writev(log_.get(), record, std::size(record));
+    if (written ==
+        static_cast<ssize_t>(sizeof(header) + key.size() + value.size())) {
+      return absl::OkStatus();
+    }
     return absl::ErrnoToStatus(written < 0 ? errno : ENOSPC,
                                "cannot write to the local ranks' store");
   }
 
+  // Applies the writes that are new in the log. Can be repeated if it throws.
   absl::Status Replay() {
     std::array<char, 16 << 10> block;
     while (true) {
@@ -87,12 +92,10 @@ class SharedStore final : public Store {
       std::memcpy(&header, rest.data(), sizeof(header));
       const absl::string_view body = rest.substr(sizeof(header));
       if (body.size() < header.key_size + header.value_size) break;
+      std::string value(body.substr(header.key_size, header.value_size));
       const auto [entry, is_new] =
           values_.try_emplace(std::string(body.substr(0, header.key_size)));
-      if (is_new || header.overwrite != 0) {
-        entry->second =
-            std::string(body.substr(header.key_size, header.value_size));
-      }
+      if (is_new || header.overwrite != 0) entry->second = std::move(value);
       rest = body.substr(header.key_size + header.value_size);
     }
     unparsed_.erase(0, unparsed_.size() - rest.size());

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -31,6 +32,7 @@ std::vector<Interface> ListInterfaces() {
   std::vector<Interface> interfaces;
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) return interfaces;
+  const absl::Cleanup free_list = [list] { freeifaddrs(list); };
   for (const int family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* entry = list; entry != nullptr;
          entry = entry->ifa_next) {
@@ -46,7 +48,6 @@ std::vector<Interface> ListInterfaces() {
       }
     }
   }
-  freeifaddrs(list);
   return interfaces;
 }
 

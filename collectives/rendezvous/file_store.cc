@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <utility>
@@ -18,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/descriptor.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/rendezvous/store_limits.h"
@@ -26,6 +28,8 @@ namespace shardkit {
 namespace {
 
 using internal::Descriptor;
+
+constexpr int kMaxClaimAttempts = 100;
 
 // Gives each key its own relative path. A name that would be too long for the
 // file system continues in a subdirectory, whose name ends in '+'.
@@ -67,30 +71,38 @@ class FileStore final : public Store {
       : name_(std::move(name)), directory_(std::move(directory)) {}
 
   absl::Status Set(absl::string_view key, absl::string_view value,
-                   absl::Time /*deadline*/) override {
+                   absl::Time /*deadline*/) override try {
     SHARDKIT_RETURN_IF_ERROR(internal::CheckStoreEntry(key, value));
     return Publish(key, value, /*replace=*/true);
+  } catch (const std::bad_alloc&) {
+    return internal::OutOfMemory();
   }
 
   absl::StatusOr<std::string> SetIfAbsent(absl::string_view key,
                                           absl::string_view value,
-                                          absl::Time deadline) override {
+                                          absl::Time deadline) override try {
     SHARDKIT_RETURN_IF_ERROR(internal::CheckStoreClaim(key, value));
-    SHARDKIT_RETURN_IF_ERROR(Publish(key, value, /*replace=*/false));
-    SHARDKIT_ASSIGN_OR_RETURN(std::optional<std::string> held,
-                              Get(key, deadline));
-    if (!held.has_value()) return Error(ENOENT, "read back", key);
-    return *std::move(held);
+    // Another process may delete the key between the write and the read.
+    for (int attempt = 0; attempt < kMaxClaimAttempts; ++attempt) {
+      SHARDKIT_RETURN_IF_ERROR(Publish(key, value, /*replace=*/false));
+      SHARDKIT_ASSIGN_OR_RETURN(std::optional<std::string> held,
+                                Get(key, deadline));
+      if (held.has_value()) return *std::move(held);
+    }
+    return Error(ENOENT, "read back", key);
+  } catch (const std::bad_alloc&) {
+    return internal::OutOfMemory();
   }
 
   absl::StatusOr<std::optional<std::string>> Get(
-      absl::string_view key, absl::Time /*deadline*/) override {
+      absl::string_view key, absl::Time /*deadline*/) override try {
     SHARDKIT_RETURN_IF_ERROR(internal::CheckStoreEntry(key));
     const std::string path = PathOfKey(key);
     const Descriptor file(openat(directory_.get(), path.c_str(),
                                  O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     if (!file.valid()) {
-      if (errno == ENOENT) return std::nullopt;
+      // On NFS, a file that another host has just deleted is "stale".
+      if (errno == ENOENT || errno == ESTALE) return std::nullopt;
       return Error(errno, "read", key);
     }
     std::string value;
@@ -100,11 +112,27 @@ class FileStore final : public Store {
       if (count == 0) return value;
       if (count > 0) {
         value.append(buffer, count);
+      } else if (errno == ESTALE) {
+        return std::nullopt;
       } else if (errno != EINTR) {
         return Error(errno, "read", key);
       }
     }
     return Error(EFBIG, "read", key);
+  } catch (const std::bad_alloc&) {
+    return internal::OutOfMemory();
+  }
+
+  absl::Status Delete(absl::string_view key, absl::Time /*deadline*/) override
+      try {
+    SHARDKIT_RETURN_IF_ERROR(internal::CheckStoreEntry(key));
+    const std::string path = PathOfKey(key);
+    if (unlinkat(directory_.get(), path.c_str(), 0) != 0 && errno != ENOENT) {
+      return Error(errno, "delete", key);
+    }
+    return absl::OkStatus();
+  } catch (const std::bad_alloc&) {
+    return internal::OutOfMemory();
   }
 
  private:
@@ -164,7 +192,7 @@ class FileStore final : public Store {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> OpenFileStore(
-    const std::string& directory) {
+    const std::string& directory) try {
   if (directory.empty()) {
     return internal::Invalid("a file store needs a directory, but got \"\"");
   }
@@ -176,6 +204,8 @@ absl::StatusOr<std::unique_ptr<Store>> OpenFileStore(
       open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!opened.valid()) return absl::ErrnoToStatus(errno, context);
   return std::make_unique<FileStore>(directory, std::move(opened));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 }  // namespace shardkit

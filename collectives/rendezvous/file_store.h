@@ -11,7 +11,7 @@ namespace shardkit {
 
 // Opens a store that keeps one file for each key in `directory`, creating it
 // and its parents if need be. Ranks on several hosts need a shared file system
-// with hard links. Nothing is ever deleted, so give each job a new directory.
+// with hard links. The directory itself is never deleted.
 // Calls wait for nothing but the file system, and ignore their deadlines.
 //
 // Returns InvalidArgument for an empty name, or else the system's error.

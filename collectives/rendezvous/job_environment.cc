@@ -3,6 +3,7 @@
 #include <climits>
 #include <cstdint>
 #include <cstdlib>
+#include <new>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 
 namespace shardkit {
 namespace {
@@ -59,8 +61,9 @@ Launcher OpenMpi() {
       ValueOf(FirstSet("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"))};
 }
 
-// Slurm numbers its batch and interactive shells outside the range of an int,
-// or below zero, if at all.
+// Gives nullopt unless srun started this process. The shells of sbatch and
+// salloc have Slurm's variables too, but their step number is missing, negative
+// or too large for an int.
 std::optional<Launcher> Srun() {
   const int step =
       IntegerOf(FirstSet("SLURM_STEP_ID", "SLURM_STEPID")).value_or(-1);
@@ -93,18 +96,22 @@ Launcher Pmi() {
 }
 
 std::optional<Launcher> FindLauncher() {
-  for (const Launcher& launcher : {Torchrun(), OpenMpi(), Pmi()}) {
+  if (IsSet("RANK")) return Torchrun();
+  for (const Launcher& launcher : {OpenMpi(), Pmi()}) {
     if (IsSet(launcher.rank_variable) || IsSet(launcher.size_variable)) {
       return launcher;
     }
   }
   if (std::optional<Launcher> srun = Srun()) return srun;
-  if (IsSet("MASTER_ADDR") || IsSet("MASTER_PORT")) return Torchrun();
+  if (IsSet("WORLD_SIZE") || IsSet("MASTER_ADDR") || IsSet("MASTER_PORT")) {
+    return Torchrun();
+  }
   return std::nullopt;
 }
 
-// A port below those that Linux gives to outgoing connections. The hash is
-// FNV-1a, since absl::Hash differs from one process to the next.
+// Derives a port from a job's id, below those that Linux gives to outgoing
+// connections. The hash is FNV-1a, since absl::Hash differs from one process to
+// the next.
 int PortOfJob(const std::string& job_id) {
   uint32_t hash = 2166136261U;
   for (const char c : job_id) {
@@ -135,6 +142,18 @@ class VariableReader {
     return std::nullopt;
   }
 
+  // Batch scripts often export WORLD_SIZE and leave the ranks to srun or
+  // mpirun.
+  void CheckWorldSizeAgainst(const char* size_variable) {
+    if (!IsSet("WORLD_SIZE") || !IntegerOf(size_variable).has_value() ||
+        AreEqualIntegers("WORLD_SIZE", size_variable)) {
+      return;
+    }
+    problems_.push_back(absl::StrCat(
+        "RANK is not set, and WORLD_SIZE is '", ValueOf("WORLD_SIZE"), "' but ",
+        size_variable, " is ", ValueOf(size_variable)));
+  }
+
   const std::vector<std::string>& problems() const { return problems_; }
 
  private:
@@ -143,7 +162,7 @@ class VariableReader {
 
 }  // namespace
 
-absl::StatusOr<std::optional<JobEnvironment>> ReadJobEnvironment() {
+absl::StatusOr<std::optional<JobEnvironment>> ReadJobEnvironment() try {
   const std::optional<Launcher> launcher = FindLauncher();
   if (!launcher.has_value()) return std::nullopt;
 
@@ -154,6 +173,7 @@ absl::StatusOr<std::optional<JobEnvironment>> ReadJobEnvironment() {
   job.rank =
       GlobalRank(reader.Integer(launcher->rank_variable, 0, job.world_size - 1)
                      .value_or(0));
+  reader.CheckWorldSizeAgainst(launcher->size_variable);
   if (IsSet(launcher->local_rank_variable)) {
     job.local_rank = reader.Integer(launcher->local_rank_variable, 0, INT_MAX);
   }
@@ -181,6 +201,8 @@ absl::StatusOr<std::optional<JobEnvironment>> ReadJobEnvironment() {
       absl::StrJoin(reader.problems(), "; "), ". A job needs ",
       launcher->rank_variable, ", ", launcher->size_variable,
       ", MASTER_ADDR (the host of rank 0) and MASTER_PORT (a free port there)");
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 }  // namespace shardkit

@@ -21,7 +21,8 @@ struct JobEnvironment {
   // True under torchrun, whose agent serves the store. Otherwise rank 0 must.
   bool launcher_serves_store = false;
 
-  // How often torchrun has restarted the job. Its store keeps the old keys.
+  // How often torchrun has restarted this host's ranks after one of them
+  // failed. Each host counts for itself, so ranks may differ in this.
   int restart_count = 0;
   // Its number among the ranks of this host, if the launcher gives one. Use it
   // to choose a GPU.
@@ -38,6 +39,9 @@ struct JobEnvironment {
 // All need MASTER_ADDR and MASTER_PORT too. Under the last three, if the
 // launcher shows that every rank is on this host, MASTER_ADDR defaults to
 // 127.0.0.1 and MASTER_PORT to a port derived from the job's id, if it has one.
+//
+// WORLD_SIZE without RANK, as a batch script may export it, leaves the choice
+// to the last three, but must be equal to their size.
 //
 // Gives nullopt if none of these variables is set. The shell of sbatch or
 // salloc is not a launch, though Slurm sets some of them there. Returns

@@ -13,8 +13,10 @@
 #include <system_error>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 
 namespace shardkit::internal {
@@ -40,8 +42,8 @@ absl::Status WaitFor(const Descriptor& socket, int16_t events,
   }
 }
 
-// The system may pick the very port that we call as the local one, if nothing
-// listens there yet.
+// A socket that calls a local port where nothing listens yet can be given that
+// very port as its own, and then connects to itself.
 bool IsConnectedToItself(const Descriptor& socket, const SocketAddress& peer) {
   const SocketAddress local = BoundAddress(socket);
   return local.Port() == peer.Port() &&
@@ -89,6 +91,7 @@ absl::StatusOr<std::vector<SocketAddress>> ResolveHost(const std::string& host,
   addrinfo* list = nullptr;
   const int error =
       getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &list);
+  if (error == EAI_MEMORY) return OutOfMemory();
   if (error != 0) {
     const std::string reason = error == EAI_SYSTEM
                                    ? std::generic_category().message(errno)
@@ -99,6 +102,7 @@ absl::StatusOr<std::vector<SocketAddress>> ResolveHost(const std::string& host,
             : absl::StatusCode::kInvalidArgument,
         absl::StrCat("cannot resolve host name '", host, "': ", reason));
   }
+  const absl::Cleanup free_list = [list] { freeaddrinfo(list); };
   std::vector<SocketAddress> addresses;
   for (const int family : {AF_INET, AF_INET6}) {
     for (const addrinfo* entry = list; entry != nullptr;
@@ -108,7 +112,6 @@ absl::StatusOr<std::vector<SocketAddress>> ResolveHost(const std::string& host,
       }
     }
   }
-  freeaddrinfo(list);
   return addresses;
 }
 

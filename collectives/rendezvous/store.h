@@ -19,7 +19,8 @@ namespace shardkit {
 //
 // Every call may be repeated safely. `deadline` bounds the wait for the store
 // itself; after DeadlineExceeded a write may or may not have happened, and the
-// object stays usable. One thread at a time may use an object.
+// object stays usable. So it is after ResourceExhausted, which Shardkit's
+// stores return if memory runs out. One thread at a time may use an object.
 class Store {
  public:
   virtual ~Store() = default;
@@ -42,6 +43,13 @@ class Store {
   // This host's numeric address on its route to the store, which the other
   // ranks can probably reach too, or "" if the store is not on a network.
   virtual std::string LocalAddress() const { return ""; }
+
+  // Removes the key, and succeeds too if it is absent. A group deletes its keys
+  // once it has formed. A store that lacks this works, but keeps them all.
+  virtual absl::Status Delete(absl::string_view /*key*/,
+                              absl::Time /*deadline*/) {
+    return absl::UnimplementedError("this store cannot delete keys");
+  }
 };
 
 }  // namespace shardkit

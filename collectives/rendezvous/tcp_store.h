@@ -12,6 +12,7 @@ namespace shardkit {
 
 // Serves a store over TCP from a thread of its own, which takes no signals.
 // One process of a job runs it; every rank, that one included, is a client.
+// PyTorch's TCPStore can be a client too.
 //
 // Nothing is authenticated or encrypted, so use it on a trusted network. It
 // holds up to 256 MiB and hangs up on a client that exceeds that or sends
@@ -23,8 +24,8 @@ class TcpStoreServer {
   // on all interfaces, because a host's own name may resolve to 127.0.1.1 on
   // that host. Port 0 picks a free port.
   //
-  // Returns InvalidArgument for a port outside [0, 65535], and AlreadyExists if
-  // the port is in use.
+  // Returns InvalidArgument for a port outside [0, 65535], AlreadyExists if
+  // the port is in use, and ResourceExhausted if there is no memory or thread.
   static absl::StatusOr<std::unique_ptr<TcpStoreServer>> Start(
       const std::string& host, int port);
 
@@ -47,12 +48,13 @@ class TcpStoreServer {
   int port_;
 };
 
-// Connects to a TcpStoreServer or to the store of a torchrun agent, trying
-// until `deadline` in case the server is yet to start. A later call that loses
-// the connection makes a new one within its own deadline, and sees the keys of
-// whichever server then has the port.
+// Connects to a TcpStoreServer or to the store of torchrun 2.4 or later, trying
+// until `deadline` in case the server, or its host's name, is yet to appear. A
+// later call that loses the connection makes a new one within its own deadline,
+// and sees the keys of whichever server then has the port.
 //
-// Returns InvalidArgument for an unknown host or a port outside [1, 65535],
+// Returns InvalidArgument for a port outside [1, 65535] and for a host that is
+// still unknown at the deadline, or at once if no host could have that name;
 // FailedPrecondition if the port answers in another protocol, and otherwise
 // DeadlineExceeded with the last obstacle. Later calls return the same errors,
 // and Unavailable if the server keeps hanging up on a request, as a full one

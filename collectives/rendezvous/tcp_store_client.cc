@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <utility>
@@ -8,10 +9,14 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/rendezvous/socket.h"
 #include "shardkit/collectives/rendezvous/store_limits.h"
@@ -26,9 +31,10 @@ using internal::EncodeString;
 using internal::StoreOpcode;
 using internal::StorePresence;
 
-constexpr uint32_t kPingToken = 0x5AD1C0DE;
 constexpr absl::Duration kFirstPause = absl::Milliseconds(1);
 constexpr absl::Duration kLongestPause = absl::Milliseconds(100);
+// Every rank of a job may be asking the same name server.
+constexpr absl::Duration kLongestLookupPause = absl::Seconds(1);
 
 // An address that drops packets must not keep us from a host's other ones.
 constexpr absl::Duration kConnectTimeout = absl::Seconds(5);
@@ -52,6 +58,23 @@ bool IsWorthRetrying(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
 }
 
+// Whether the name could ever resolve: labels of letters, digits, '-' and '_'.
+bool IsPossibleHostName(absl::string_view name) {
+  absl::ConsumeSuffix(&name, ".");
+  const std::vector<absl::string_view> labels = absl::StrSplit(name, '.');
+  return std::all_of(labels.begin(), labels.end(), [](absl::string_view label) {
+    return !label.empty() &&
+           std::all_of(label.begin(), label.end(), [](unsigned char c) {
+             return absl::ascii_isalnum(c) || c == '-' || c == '_';
+           });
+  });
+}
+
+std::string CheckRequest(absl::string_view encoded_key) {
+  return absl::StrCat(EncodeScalar(StoreOpcode::kCheck),
+                      EncodeScalar<uint64_t>(1), encoded_key);
+}
+
 class TcpStoreClient final : public Store {
  public:
   TcpStoreClient(std::string host, int port)
@@ -62,18 +85,20 @@ class TcpStoreClient final : public Store {
   }
 
   absl::Status Set(absl::string_view key, absl::string_view value,
-                   absl::Time deadline) override {
+                   absl::Time deadline) override try {
     SHARDKIT_RETURN_IF_ERROR(internal::CheckStoreEntry(key, value));
     return Call(deadline, [&] {
       return SendAndConfirm(EncodeScalar(StoreOpcode::kSet) + EncodeKey(key) +
                                 EncodeString(value),
                             deadline);
     });
+  } catch (const std::bad_alloc&) {
+    return internal::OutOfMemory();
   }
 
   absl::StatusOr<std::string> SetIfAbsent(absl::string_view key,
                                           absl::string_view value,
-                                          absl::Time deadline) override {
+                                          absl::Time deadline) override try {
     SHARDKIT_RETURN_IF_ERROR(internal::CheckStoreClaim(key, value));
     std::string held;
     SHARDKIT_RETURN_IF_ERROR(Call(deadline, [&] {
@@ -83,26 +108,42 @@ class TcpStoreClient final : public Store {
                           held, deadline);
     }));
     return held;
+  } catch (const std::bad_alloc&) {
+    return internal::OutOfMemory();
   }
 
   absl::StatusOr<std::optional<std::string>> Get(absl::string_view key,
-                                                 absl::Time deadline) override {
+                                                 absl::Time deadline) override
+      try {
     SHARDKIT_RETURN_IF_ERROR(internal::CheckStoreEntry(key));
-    StorePresence presence = StorePresence::kSomeAbsent;
+    bool present = false;
     std::string value;
-    SHARDKIT_RETURN_IF_ERROR(Call(deadline, [&] {
+    SHARDKIT_RETURN_IF_ERROR(Call(deadline, [&]() -> absl::Status {
       // Some of torchrun's servers hang up when asked for an absent key.
-      SHARDKIT_RETURN_IF_ERROR(Ask(EncodeScalar(StoreOpcode::kCheck) +
-                                       EncodeScalar<uint64_t>(1) +
-                                       EncodeKey(key),
-                                   presence, deadline));
-      if (presence == StorePresence::kSomeAbsent) return absl::OkStatus();
-      if (presence != StorePresence::kAllPresent) return NotAStore();
-      return AskForString(EncodeScalar(StoreOpcode::kGet) + EncodeKey(key),
-                          value, deadline);
+      const std::string check = CheckRequest(EncodeKey(key));
+      SHARDKIT_RETURN_IF_ERROR(AskIfPresent(check, present, deadline));
+      if (!present) return absl::OkStatus();
+      SHARDKIT_RETURN_IF_ERROR(AskForString(
+          EncodeScalar(StoreOpcode::kGet) + EncodeKey(key), value, deadline));
+      // The others answer "", and the key may have been deleted just now.
+      return value.empty() ? AskIfPresent(check, present, deadline)
+                           : absl::OkStatus();
     }));
-    if (presence == StorePresence::kSomeAbsent) return std::nullopt;
+    if (!present) return std::nullopt;
     return value;
+  } catch (const std::bad_alloc&) {
+    return internal::OutOfMemory();
+  }
+
+  absl::Status Delete(absl::string_view key, absl::Time deadline) override try {
+    SHARDKIT_RETURN_IF_ERROR(internal::CheckStoreEntry(key));
+    return Call(deadline, [&] {
+      int64_t removed = 0;
+      return Ask(EncodeScalar(StoreOpcode::kDelete) + EncodeKey(key), removed,
+                 deadline);
+    });
+  } catch (const std::bad_alloc&) {
+    return internal::OutOfMemory();
   }
 
   std::string LocalAddress() const override { return local_address_; }
@@ -115,7 +156,7 @@ class TcpStoreClient final : public Store {
       if (!socket_.valid()) {
         SHARDKIT_RETURN_IF_ERROR(WithName(Connect(deadline)));
       }
-      const absl::Status status = exchange();
+      const absl::Status status = internal::CatchExceptions(exchange);
       if (status.ok()) return absl::OkStatus();
       // A late reply would pass for the answer to the next request.
       socket_.Reset();
@@ -129,18 +170,24 @@ class TcpStoreClient final : public Store {
 
   absl::Status Connect(absl::Time deadline) {
     absl::Status obstacle;
-    for (absl::Duration pause = kFirstPause;;
-         pause = std::min(2 * pause, kLongestPause)) {
+    for (absl::Duration pause = kFirstPause;; pause *= 2) {
       absl::Status status = TryEachAddress(deadline);
-      if (!IsWorthRetrying(status)) return status;
+      // The name of a Kubernetes service resolves only once its pod is up.
+      const bool unknown_host =
+          absl::IsInvalidArgument(status) && IsPossibleHostName(host_);
+      if (!unknown_host && !IsWorthRetrying(status)) return status;
       // An attempt that the deadline cut short says less than the one before.
-      if (obstacle.ok() || absl::IsUnavailable(status)) obstacle = status;
+      if (obstacle.ok() || !absl::IsDeadlineExceeded(status)) obstacle = status;
+      pause =
+          std::min(pause, unknown_host ? kLongestLookupPause : kLongestPause);
       absl::SleepFor(std::min(pause, deadline - absl::Now()));
-      if (absl::Now() >= deadline) {
-        return absl::DeadlineExceededError(absl::StrCat(
-            "not reached by the deadline (", obstacle.message(),
-            "); check the address, and that the process that serves it runs"));
-      }
+      if (absl::Now() < deadline) continue;
+      return absl::Status(
+          unknown_host ? absl::StatusCode::kInvalidArgument
+                       : absl::StatusCode::kDeadlineExceeded,
+          absl::StrCat("not reached by the deadline (", obstacle.message(),
+                       "); check the address, and that the process that serves "
+                       "it runs"));
     }
   }
 
@@ -163,17 +210,17 @@ class TcpStoreClient final : public Store {
         socket_,
         internal::ConnectSocket(
             address, std::min(deadline, absl::Now() + kConnectTimeout)));
-    const absl::Status status =
-        SendAndConfirm(EncodeScalar(StoreOpcode::kValidate) +
-                           EncodeScalar(internal::kStoreMagic),
-                       deadline);
-    if (!status.ok()) {
-      socket_.Reset();
-      return internal::Annotate(status,
-                                "the port is open but did not act as a store");
-    }
-    local_address_ = internal::BoundAddress(socket_).NumericHost();
-    return absl::OkStatus();
+    const absl::Status status = internal::CatchExceptions([&] {
+      local_address_ = internal::BoundAddress(socket_).NumericHost();
+      return SendAndConfirm(EncodeScalar(StoreOpcode::kValidate) +
+                                EncodeScalar(internal::kStoreMagic),
+                            deadline);
+    });
+    if (status.ok()) return absl::OkStatus();
+    socket_.Reset();
+    if (absl::IsResourceExhausted(status)) return status;
+    return internal::Annotate(status,
+                              "the port is open but did not act as a store");
   }
 
   template <typename T>
@@ -191,12 +238,24 @@ class TcpStoreClient final : public Store {
     return internal::ReceiveAll(socket_, reply.data(), size, deadline);
   }
 
-  // Follows a request that has no reply with a ping, to know that it was done.
+  // `request` ends with a CheckRequest.
+  absl::Status AskIfPresent(absl::string_view request, bool& present,
+                            absl::Time deadline) {
+    StorePresence presence = StorePresence::kSomeAbsent;
+    SHARDKIT_RETURN_IF_ERROR(Ask(request, presence, deadline));
+    present = presence == StorePresence::kAllPresent;
+    return present || presence == StorePresence::kSomeAbsent ? absl::OkStatus()
+                                                             : NotAStore();
+  }
+
+  // Sends a request that has no reply, and then one that has, to know that the
+  // first was done. That is no ping, which torchrun 2.4 lacks, but a check for
+  // a key that no client can set because it has no '/' in front.
   absl::Status SendAndConfirm(std::string request, absl::Time deadline) {
-    request += EncodeScalar(StoreOpcode::kPing) + EncodeScalar(kPingToken);
-    uint32_t token = 0;
-    SHARDKIT_RETURN_IF_ERROR(Ask(request, token, deadline));
-    return token == kPingToken ? absl::OkStatus() : NotAStore();
+    request += CheckRequest(EncodeString("absent"));
+    bool present = false;
+    SHARDKIT_RETURN_IF_ERROR(AskIfPresent(request, present, deadline));
+    return present ? NotAStore() : absl::OkStatus();
   }
 
   absl::Status WithName(const absl::Status& status) const {
@@ -213,9 +272,8 @@ class TcpStoreClient final : public Store {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Store>> ConnectTcpStore(const std::string& host,
-                                                       int port,
-                                                       absl::Time deadline) {
+absl::StatusOr<std::unique_ptr<Store>> ConnectTcpStore(
+    const std::string& host, int port, absl::Time deadline) try {
   if (host.empty()) {
     return internal::Invalid("a TCP store needs a host name, but got \"\"");
   }
@@ -226,6 +284,8 @@ absl::StatusOr<std::unique_ptr<Store>> ConnectTcpStore(const std::string& host,
   auto client = std::make_unique<TcpStoreClient>(host, port);
   SHARDKIT_RETURN_IF_ERROR(client->Open(deadline));
   return client;
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 }  // namespace shardkit

@@ -12,6 +12,7 @@
 #include <new>
 #include <optional>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/signals_blocked.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/rendezvous/address.h"
@@ -38,17 +40,21 @@ constexpr size_t kTableBytes = size_t{256} << 20;
 // Bounds the unfinished requests and unread replies of all clients together.
 constexpr size_t kBufferBytes = size_t{256} << 20;
 
-// Callers that have yet to validate. The oldest makes way for a new one, so
-// strays cannot use up the process's descriptors; a real client calls again.
+// A stranger is a connection that has not yet sent kValidate. Beyond this many
+// the oldest is closed, so that port scanners and the like cannot use up the
+// process's descriptors. A real client that is closed so connects again.
 constexpr int kMaxStrangers = 64;
 
+// How long a server that is stopping still serves the clients that it has.
 constexpr std::chrono::seconds kLinger(1);
 
 // How often the loop wakes while it lingers or has no descriptor to spare.
 constexpr int kTickMilliseconds = 20;
 
 struct Client {
-  size_t BufferedBytes() const { return input.size() + output.size(); }
+  size_t BufferedBytes() const {
+    return input.size() + output.size() + session.awaited_bytes;
+  }
 
   Descriptor socket;
   internal::StoreService::Session session;
@@ -142,7 +148,10 @@ class TcpStoreServer::Loop {
     const internal::AllSignalsBlocked inherited_by_the_thread;
     pthread_t thread;
     const int error = pthread_create(&thread, nullptr, &Main, this);
-    if (error != 0) return absl::ErrnoToStatus(error, "no thread");
+    if (error != 0) {
+      return absl::ResourceExhaustedError(
+          "cannot start a thread: " + std::generic_category().message(error));
+    }
     thread_ = thread;
     return absl::OkStatus();
   }
@@ -194,6 +203,7 @@ class TcpStoreServer::Loop {
       buffered -= client.BufferedBytes();
       if (!Serve(client)) Drop(client);
       buffered += client.BufferedBytes();
+      WakeWaitingClients(buffered);
       while (buffered > kBufferBytes) buffered -= DropLargestClient();
     }
     if (events[0].revents != 0) {
@@ -224,6 +234,21 @@ class TcpStoreServer::Loop {
     }
     if (rest.size() < client.input.size()) std::string(rest).swap(client.input);
     return true;
+  }
+
+  // Answers the waits that recent requests have ended, and keeps `buffered` up
+  // to date. The next step sends those answers.
+  void WakeWaitingClients(size_t& buffered) {
+    for (const auto& [key, only_one] : service_.TakeArrivals()) {
+      for (Client& client : clients_) {
+        if (client.session.awaited.empty()) continue;
+        buffered -= client.BufferedBytes();
+        const bool woken =
+            internal::StoreService::Wake(key, client.session, client.output);
+        buffered += client.BufferedBytes();
+        if (woken && only_one) break;
+      }
+    }
   }
 
   // Returns the bytes that this frees.
@@ -278,7 +303,7 @@ class TcpStoreServer::Loop {
 };
 
 absl::StatusOr<std::unique_ptr<TcpStoreServer>> TcpStoreServer::Start(
-    const std::string& host, int port) {
+    const std::string& host, int port) try {
   if (port < 0 || port > UINT16_MAX) {
     return internal::Invalid("TCP store port is ", port,
                              "; expected 0 to 65535");
@@ -291,6 +316,8 @@ absl::StatusOr<std::unique_ptr<TcpStoreServer>> TcpStoreServer::Start(
   auto loop = std::make_unique<Loop>(*std::move(listener));
   SHARDKIT_RETURN_IF_ERROR(internal::Annotate(loop->Start(), context));
   return absl::WrapUnique(new TcpStoreServer(std::move(loop), bound_port));
+} catch (const std::bad_alloc&) {
+  return internal::OutOfMemory();
 }
 
 TcpStoreServer::TcpStoreServer(std::unique_ptr<Loop> loop, int port)

@@ -1,11 +1,14 @@
 // The ways to form a group, and the faults that can come between.
 
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <functional>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,8 +21,10 @@
 #include "absl/time/clock.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "shardkit/collectives/rendezvous/file_store.h"
 #include "shardkit/collectives/rendezvous/socket.h"
 #include "shardkit/collectives/rendezvous/tcp_store.h"
+#include "shardkit/collectives/transport/gloo/gloo_version.h"
 #include "shardkit/tests/faults/job.h"
 #include "shardkit/tests/support/status_matchers.h"
 
@@ -98,6 +103,26 @@ class InterruptedStore final : public Store {
  private:
   Store& store_;
   Hook hook_;
+};
+
+// Until it is destroyed, new threads ask for more stack than there can be.
+class NoNewThreads {
+ public:
+  NoNewThreads() {
+    pthread_getattr_default_np(&before_);
+    pthread_attr_t huge;
+    pthread_attr_init(&huge);
+    pthread_attr_setstacksize(&huge, size_t{1} << 60);
+    EXPECT_EQ(pthread_setattr_default_np(&huge), 0);
+    pthread_attr_destroy(&huge);
+  }
+  ~NoNewThreads() {
+    pthread_setattr_default_np(&before_);
+    pthread_attr_destroy(&before_);
+  }
+
+ private:
+  pthread_attr_t before_;
 };
 
 // Where this process listens.
@@ -189,6 +214,81 @@ TEST(FormTest, IgnoresTheKeysOfARunThatCrashed) {
   job.Run(3, start_with_rank_0_late);
 }
 
+TEST(FormTest, LeavesNoKeysOnceAGroupHasFormed) {
+  const std::string directory = ::testing::TempDir() + "/tidy-store";
+  const auto count_keys = [&] {
+    return std::distance(std::filesystem::directory_iterator(directory), {});
+  };
+  const auto form = [&](int size, int times, const std::string& name,
+                        bool fail) {
+    Job().Run(size, [&](int rank) {
+      const auto store = OpenFileStore(directory).value();
+      GroupOptions options = PatientOptions();
+      options.name = name;
+      if (fail && rank == 1) options.window = 0;
+      for (int i = 0; i < times; ++i) {
+        EXPECT_EQ(
+            ProcessGroup::Create(*store, GlobalRank(rank), size, options).ok(),
+            !fail);
+      }
+    });
+  };
+  form(3, 3, "one", /*fail=*/false);
+  form(1, 1, "other", /*fail=*/false);
+  EXPECT_EQ(count_keys(), 0);
+
+  // Only the last two attempts that failed are kept, and only until one works.
+  form(3, 3, "one", /*fail=*/true);
+  const auto kept = count_keys();
+  EXPECT_GT(kept, 0);
+  form(3, 5, "one", /*fail=*/true);
+  EXPECT_EQ(count_keys(), kept);
+  form(2, 1, "one", /*fail=*/false);
+  EXPECT_EQ(count_keys(), 0);
+
+  // Rank 0 of 2 crashes with its session open, and a larger job comes across
+  // it.
+  Job().Run(1, [&](int) {
+    std::signal(SIGALRM, [](int) { _exit(0); });
+    alarm(1);
+    FAIL() << ProcessGroup::Create(*OpenFileStore(directory).value(),
+                                   GlobalRank(0), 2)
+                  .status();
+  });
+  Job().Run(4, [&](int rank) {
+    if (rank == 0) absl::SleepFor(absl::Milliseconds(200));
+    EXPECT_OK(ProcessGroup::Create(*OpenFileStore(directory).value(),
+                                   GlobalRank(rank), 4, PatientOptions()));
+  });
+  EXPECT_EQ(count_keys(), 0);
+}
+
+// Each of torchrun's agents counts restarts for itself.
+TEST(FormTest, RanksMayDifferInTheirRestartCount) {
+  const ReservedPort port;
+  Job().Run(2, [&](int rank) {
+    port.Export(rank, 2);
+    setenv("TORCHELASTIC_RESTART_COUNT", rank == 0 ? "0" : "1", 1);
+    EXPECT_OK(Promptly(
+        [] { return ProcessGroup::FromEnvironment(PatientOptions()); }));
+  });
+}
+
+TEST(GlooVersionTest, OnlyThoseBetweenTwoChangesAreRefused) {
+  struct Of2022 {};
+  struct Of2023 {
+    bool isInitiator() const {
+      return true;
+    }  // NOLINT(readability-identifier-naming)
+  };
+  struct Of2025 : Of2023 {
+    void shutdown() {}  // NOLINT(readability-identifier-naming)
+  };
+  EXPECT_FALSE(internal::kGlooAbortsOnStrayConnections<Of2022>);
+  EXPECT_TRUE(internal::kGlooAbortsOnStrayConnections<Of2023>);
+  EXPECT_FALSE(internal::kGlooAbortsOnStrayConnections<Of2025>);
+}
+
 class SetupFaultTest : public ::testing::Test {
  protected:
   // Runs `body`, after which the processes must be able to form a group.
@@ -265,6 +365,46 @@ TEST_F(SetupFaultTest, OneRankHasABadAddress) {
     if (rank == 1) options.address = "no..host";
     EXPECT_THAT(Form(rank, 3, options),
                 ::testing::AllOf(IsInvalid("rank 1: "), IsInvalid("no..host")));
+  });
+}
+
+TEST_F(SetupFaultTest, RanksMixIpv4AndIpv6) {
+  if (!TcpStoreServer::Start("::1", 0).ok()) GTEST_SKIP() << "needs IPv6";
+  Run(3, [&](int rank) {
+    GroupOptions options = PatientOptions();
+    if (rank == 1) options.address = "::1";
+    EXPECT_THAT(Form(rank, 3, options),
+                ::testing::AllOf(IsInvalid("rank 1 has the IPv6 address ::1"),
+                                 IsInvalid("has the IPv4 address"),
+                                 IsInvalid("GLOO_SOCKET_IFNAME")));
+  });
+}
+
+TEST_F(SetupFaultTest, OneRankCannotStartAThread) {
+  // Gloo starts one before the hook, and we start one after it.
+  for (const bool from_the_start : {true, false}) {
+    Run(3, [&](int rank) {
+      std::optional<NoNewThreads> limit;
+      if (rank == 1 && from_the_start) limit.emplace();
+      const auto hook = [&](auto) {
+        if (rank == 1) limit.emplace();
+      };
+      EXPECT_THAT(FormWithHook(rank, 3, PatientOptions(), hook),
+                  StatusIs(StatusCode::kResourceExhausted,
+                           HasSubstr("rank 1 cannot start a thread")));
+    });
+  }
+}
+
+TEST_F(SetupFaultTest, TheStoreCannotStartItsThread) {
+  Run(1, [&](int) {
+    const ReservedPort port;
+    port.Export(0, 1);
+    const NoNewThreads limit;
+    EXPECT_THAT(
+        ProcessGroup::FromEnvironment(),
+        StatusIs(StatusCode::kResourceExhausted,
+                 ::testing::ContainsRegex("rank 0 .*cannot start a thread")));
   });
 }
 

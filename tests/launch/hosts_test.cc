@@ -145,6 +145,26 @@ TEST_F(HostsTest, AnUnreachableAddressGetsAdviceThatWorks) {
               Ends(0, {"as rank 1 .*'eth9'.*eth0 \\(192.0.2.1"}));
 }
 
+// The only name service is a hosts file of the script's own.
+TEST_F(HostsTest, RanksWaitForTheMastersNameToAppear) {
+  EXPECT_THAT(
+      OnHosts(R"(
+    echo 'hosts: files' >services
+    touch names
+    mount --bind services /etc/nsswitch.conf
+    mount --bind names /etc/hosts
+    export MASTER_ADDR=master.svc MASTER_PORT=29500 WORLD_SIZE=2
+    for host in 0 1; do RANK=$host on $host $PROGRAM sum & done
+    MASTER_ADDR=never.svc RANK=1 on 2 $PROGRAM impatient
+    echo "gave up with $?"
+    echo 192.0.2.10 master.svc >>names
+    wait
+  )"),
+      Ends(0, {"never.svc:29500: not reached by the deadline .cannot resolve",
+               "gave up with 3", "rank 0 of 2 has the sum 3",
+               "rank 1 of 2 has the sum 3"}));
+}
+
 // Gloo's listeners are brief, but their connections keep the address.
 TEST_F(HostsTest, AJobOnOneHostUsesLoopbackAlone) {
   const auto local_addresses = [](const std::string& prelude) {

@@ -151,6 +151,7 @@ TEST(LaunchTest, LogsEachCallOnRequest) {
 TEST(SlurmTest, ItsVariablesAreEnoughOnOneHost) {
   EXPECT_THAT(Shell(R"(
     export SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES=1 SLURM_NTASKS=2
+    export WORLD_SIZE=2  # As batch scripts do for PyTorch.
     SLURM_PROCID=1 $PROGRAM sum &
     SLURM_PROCID=0 $PROGRAM sum && wait $!
   )"),

@@ -1,5 +1,6 @@
 // A rank for the launchers' tests. It joins the job, then takes the steps that
-// its arguments name, with a progress timeout of 2 s if the first is "hasty".
+// its arguments name. If the first is "hasty", the progress timeout is 2 s, and
+// if it is "impatient", the set-up timeout is half a second.
 
 #include <csignal>
 #include <cstdint>
@@ -56,6 +57,9 @@ absl::Status Run(const std::vector<std::string>& steps) {
   if (!steps.empty() && steps[0] == "hasty") {
     options.progress_timeout = absl::Seconds(2);
   }
+  if (!steps.empty() && steps[0] == "impatient") {
+    options.setup_timeout = absl::Milliseconds(500);
+  }
   SHARDKIT_ASSIGN_OR_RETURN(ProcessGroup group,
                             ProcessGroup::FromEnvironment(options));
   for (const std::string& step : steps) {
@@ -73,7 +77,7 @@ absl::Status Run(const std::vector<std::string>& steps) {
       if (group.rank() == GroupRank(1)) std::raise(SIGKILL);
     } else if (step == "give-up") {
       if (group.rank() == GroupRank(1)) return absl::NotFoundError("no model");
-    } else if (step != "hasty") {
+    } else if (step != "hasty" && step != "impatient") {
       return absl::InvalidArgumentError("unknown step " + step);
     }
   }

@@ -11,15 +11,15 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
+#include <cstddef>
 #include <mutex>
-#include <system_error>
+#include <new>
 #include <utility>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "shardkit/base/descriptor.h"
+#include "shardkit/base/open_descriptors.h"
 
 namespace shardkit::internal {
 namespace {
@@ -41,7 +41,9 @@ struct Registry {
 };
 
 Registry& TheRegistry() {
-  static Registry* const registry = new Registry;
+  // Not on the heap, since the first use may be in a destructor.
+  alignas(Registry) static std::byte storage[sizeof(Registry)];
+  static auto* const registry = new (storage) Registry;
   return *registry;
 }
 
@@ -65,13 +67,12 @@ std::string EndpointName(const sockaddr_storage& address) {
 std::vector<BorrowedSocket> BorrowedSocket::List() {
   CloseInForkedChildren();
   std::vector<BorrowedSocket> sockets;
-  std::error_code error;
-  for (std::filesystem::directory_iterator it("/proc/self/fd", error), end;
-       !error && it != end; it.increment(error)) {
+  for (const int number : OpenDescriptors()) {
     BorrowedSocket socket;
+    socket.fd_ = number;
     struct stat info{};
-    if (!absl::SimpleAtoi(it->path().filename().string(), &socket.fd_) ||
-        stat(it->path().c_str(), &info) != 0 || !S_ISSOCK(info.st_mode)) {
+    if (stat(absl::StrCat("/proc/self/fd/", number).c_str(), &info) != 0 ||
+        !S_ISSOCK(info.st_mode)) {
       continue;
     }
     socket.device_ = info.st_dev;

@@ -23,8 +23,8 @@ struct FullMesh {
   std::vector<BorrowedSocket> sockets;  // By rank.
 };
 
-// Connects to every other rank, listening on the numeric `address`. No key
-// under the prefix `session` may be Gloo's yet. If one rank fails, the others
+// Connects to every other rank, listening on the numeric `address`. `session`
+// must be new; see session_keys.h. If one rank fails, the others
 // hear of it through the store and fail with its error.
 absl::StatusOr<FullMesh> ConnectFullMesh(Store& store,
                                          const std::string& session, int rank,

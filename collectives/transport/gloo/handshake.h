@@ -27,10 +27,11 @@ class Handshake {
   absl::StatusOr<std::vector<BorrowedSocket>> Run(
       absl::Span<const std::vector<char>> addresses);
 
-  // Another thread may call these. The first gives the peer that Run is at. The
-  // second closes the connections and makes Run fail; unless Run has succeeded,
-  // it must be called before destruction.
+  // The peer that Run is working on. Any thread may ask.
   int peer() const { return peer_; }
+
+  // Closes the connections and makes Run fail, from any thread. Unless Run has
+  // succeeded, this must be called before destruction.
   void Cancel();
 
  private:
@@ -42,19 +43,20 @@ class Handshake {
     std::array<char, 64> end{};
   };
 
-  struct Meeting {
+  // What is exchanged with one peer.
+  struct Greetings {
     Greeting ours, theirs;
     Buffer send, receive;
   };
 
   // These throw, as Gloo does.
-  void ForEachPeer(absl::FunctionRef<void(int, Meeting&)> visit);
+  void ForEachPeer(absl::FunctionRef<void(int, Greetings&)> visit);
   void ExchangeGreetings();
   std::vector<BorrowedSocket> FindSockets();
 
   gloo::Context& context_;
   const std::string session_;
-  std::vector<Meeting> meetings_;  // By rank.
+  std::vector<Greetings> greetings_;  // By rank.
   std::atomic<int> peer_{0};
   std::atomic<bool> cancelled_{false};
 };

@@ -120,8 +120,24 @@ TEST(JobEnvironmentTest, NamesEveryMissingVariable) {
               IsInvalid("WORLD_SIZE is not set; RANK is not set"));
   EXPECT_THAT(Read(With(Master(), {{"PMI_SIZE", "2"}})),
               IsInvalid("PMI_RANK is not set"));
-  EXPECT_THAT(Read(With(OpenMpi(), {{"WORLD_SIZE", "3"}})),
+  EXPECT_THAT(Read(With(BatchShell(), {{"WORLD_SIZE", "8"}})),
               IsInvalid(": RANK is not set"));
+}
+
+TEST(JobEnvironmentTest, WorldSizeAloneLeavesTheRanksToALauncherThatAgrees) {
+  for (const Variables& launcher : {Srun(), OpenMpi(), With(Pmi(), Master())}) {
+    const JobEnvironment plain = Job(launcher);
+    const std::string size = std::to_string(plain.world_size);
+    EXPECT_THAT(Job(With(launcher, {{"WORLD_SIZE", size}})),
+                FieldsAre(plain.rank, plain.world_size, plain.master_addr,
+                          plain.master_port, false, 0, std::nullopt));
+    for (const std::string other : {"8", "", "many"}) {
+      EXPECT_THAT(
+          Read(With(launcher, {{"WORLD_SIZE", other}})),
+          AllOf(IsInvalid(": RANK is not set, and WORLD_SIZE is '" + other),
+                IsInvalid(" is " + size)));
+    }
+  }
 }
 
 TEST(JobEnvironmentTest, NamesEveryMalformedVariable) {

@@ -62,6 +62,20 @@ TEST_P(StoreTest, OthersSeeTheLatestValue) {
   }
 }
 
+TEST_P(StoreTest, ADeletedKeyIsAbsentAndCanBeClaimedAgain) {
+  const auto store = Open();
+  for (const std::string& key : {std::string("k"), std::string(1024, 'k')}) {
+    EXPECT_OK(store->Delete(key, InGoodTime()));
+    ASSERT_OK(store->Set(key, "first", InGoodTime()));
+    ASSERT_OK(Open()->Delete(key, InGoodTime()));
+    EXPECT_EQ(store->Get(key, InGoodTime()).value(), std::nullopt);
+    EXPECT_EQ(store->SetIfAbsent(key, "second", InGoodTime()).value(),
+              "second");
+  }
+  EXPECT_THAT(store->Delete(std::string(1025, 'k'), InGoodTime()),
+              IsInvalid("1025 bytes"));
+}
+
 TEST_P(StoreTest, AwkwardKeysStayDistinct) {
   std::vector<std::string> keys = {"",   ".",  "..",   "../up",
                                    "/",  "a",  "a/b",  "a%2fb",

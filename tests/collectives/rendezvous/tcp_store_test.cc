@@ -93,10 +93,12 @@ class TcpStoreTest : public ::testing::Test {
   // Plays a server that accepts one client and answers the handshake.
   Descriptor AcceptAndGreet() const {
     Descriptor socket = AcceptCall(reserved_);
-    char greeting[10];
-    EXPECT_OK(internal::ReceiveAll(socket, greeting, 10, Soon()));
-    EXPECT_EQ(std::string(greeting, 6), Validate() + '\15');
-    EXPECT_OK(internal::SendAll(socket, {greeting + 6, 4}, Soon()));
+    const std::string expected = Validate() + '\5' + U64(1) + Text("absent");
+    std::string greeting(expected.size(), '?');
+    EXPECT_OK(
+        internal::ReceiveAll(socket, greeting.data(), greeting.size(), Soon()));
+    EXPECT_EQ(greeting, expected);
+    EXPECT_OK(internal::SendAll(socket, "\1", Soon()));
     return socket;
   }
 
@@ -183,8 +185,8 @@ TEST_F(TcpStoreTest, ClientRecognisesOtherPrograms) {
   std::thread web_server([&] {
     const Descriptor socket = AcceptCall(reserved_);
     EXPECT_OK(internal::SendAll(socket, "HTTP/1.1 400 Bad Request", Soon()));
-    char request[11];
-    EXPECT_FALSE(internal::ReceiveAll(socket, request, 11, Soon()).ok());
+    char request[29];  // One byte more than the greeting.
+    EXPECT_FALSE(internal::ReceiveAll(socket, request, 29, Soon()).ok());
   });
   EXPECT_THAT(
       ConnectTcpStore(kHost, port(), Soon()),
@@ -211,6 +213,18 @@ TEST_F(TcpStoreTest, ClientTrustsNeitherLateNorOversizedReplies) {
               StatusIs(StatusCode::kDeadlineExceeded, HasSubstr("no answer")));
   EXPECT_THAT(store->SetIfAbsent("k", "v", Soon()),
               StatusIs(StatusCode::kFailedPrecondition, HasSubstr("answer")));
+  server.join();
+}
+
+TEST_F(TcpStoreTest, AKeyThatIsDeletedDuringAGetIsAbsentRatherThanEmpty) {
+  ASSERT_EQ(listen(reserved_.get(), 8), 0);
+  std::thread server([&] {
+    const Descriptor socket = AcceptAndGreet();
+    EXPECT_OK(internal::SendAll(socket, '\0' + Text("") + '\1', Soon()));
+    char requests[100];
+    EXPECT_FALSE(internal::ReceiveAll(socket, requests, 100, Soon()).ok());
+  });
+  EXPECT_EQ(Connect()->Get("k", Soon()).value_or("error"), std::nullopt);
   server.join();
 }
 

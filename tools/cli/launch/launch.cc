@@ -25,8 +25,9 @@ constexpr char kUsage[] =
     R"(Usage: shardkit launch --ranks=N [OPTION...] -- PROGRAM [ARGUMENT...]
 
 Runs N copies of PROGRAM on this host as ranks of one job, which each joins with
-ProcessGroup::FromEnvironment(). Labels their output and forwards signals to
-them. If a rank fails, stops the others and exits with that rank's status.
+ProcessGroup::FromEnvironment() or PyTorch's init_process_group(). Labels their
+output and forwards signals to them. If a rank fails, stops the others and exits
+with that rank's status.
 
   --ranks=N           ranks on this host
   --grace=SECONDS     how long a rank has to end once told to (default 10)
@@ -99,10 +100,11 @@ void ExportJob(const Request& request) {
   set("MASTER_PORT", request.master_port);
   // torchrun's way to say that the launcher serves the store.
   set("TORCHELASTIC_USE_AGENT_STORE", "True");
-  for (const char* name :
-       {"RANK", "LOCAL_RANK", "TORCHELASTIC_RESTART_COUNT"}) {
-    unsetenv(name);
-  }
+  // PyTorch 2.4 then insists on this one.
+  set("TORCHELASTIC_RESTART_COUNT", 0);
+  // Each rank gets its own.
+  unsetenv("RANK");
+  unsetenv("LOCAL_RANK");
 }
 
 absl::StatusOr<int> Launch(Request request) {
