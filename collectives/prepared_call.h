@@ -24,8 +24,9 @@ class Operation;
 //   }
 //
 // Preparing is local: it never communicates, so ranks may prepare in any order,
-// and while another thread is in a call. It returns no status. A bad argument
-// is reported by each Run instead, where it reaches every rank.
+// and while another thread is in a call. It returns no status. A bad argument,
+// or a lack of memory to prepare, is reported by every Run instead, where it
+// reaches every rank; prepare again once the cause is gone.
 //
 // It copies the views and lists that it is given, and keeps its group and its
 // plan alive. It does not own the tensors' memory, which must stay valid until
@@ -42,7 +43,8 @@ class PreparedCall {
   // same errors. Ranks agree on every run, and each may use either form.
   //
   // For tensors in host memory and ranks that share memory, a run that succeeds
-  // allocates nothing, except in the first call of a subgroup.
+  // allocates nothing. The exceptions are the first call that two ranks share
+  // in a subgroup, and a call in which another rank uses a form that allocates.
   absl::Status Run() const;
 
   // For Shardkit's own use. `operation` is null if there was no memory for it.

@@ -30,8 +30,8 @@ class Communicator;
 // SHARDKIT_LOG=1 in the environment when a group forms, each call also writes a
 // line with its share to standard error.
 struct GroupCounters {
-  // A function that fills the caller's memory makes one call. Some that
-  // allocate make two: one for shapes, then one for data.
+  // A function makes one call if every rank fills its own memory. It makes more
+  // if some rank has to learn shapes before it can allocate.
   int64_t calls = 0;
   int64_t failed_calls = 0;
   // Payload of the calls that succeeded, without copies within this rank.

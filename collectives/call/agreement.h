@@ -75,7 +75,7 @@ class Agreement {
   // In agreement_errors.cc.
   absl::Status ShareError(int failed, const absl::Status& own);
   absl::Status ExplainMismatch(int one, int another, Describe describe);
-  absl::Status Announce(int speaker, const absl::Status& error);
+  absl::Status TellEveryone(int speaker, const absl::Status& error);
   absl::Status SendText(absl::Span<const int> peers, const std::string& text);
   absl::StatusOr<std::string> ReceiveText(int peer);
 

@@ -13,7 +13,7 @@ namespace shardkit::internal {
 
 absl::Status Agreement::ShareError(int failed, const absl::Status& own) {
   const absl::Status first =
-      Announce(failed, Annotate(own, "rank ", members_[rank_], " failed"));
+      TellEveryone(failed, Annotate(own, "rank ", members_[rank_], " failed"));
   return own.ok() ? first : own;
 }
 
@@ -35,11 +35,11 @@ absl::Status Agreement::ExplainMismatch(int one, int another,
                                            members_[PeerAt(witness)], theirs));
     }
   }
-  return Announce(judge, difference);
+  return TellEveryone(judge, difference);
 }
 
 // Returns the speaker's `error` on every participant.
-absl::Status Agreement::Announce(int speaker, const absl::Status& error) {
+absl::Status Agreement::TellEveryone(int speaker, const absl::Status& error) {
   if (Self() != speaker) {
     SHARDKIT_ASSIGN_OR_RETURN(const std::string text,
                               ReceiveText(PeerAt(speaker)));

@@ -138,7 +138,9 @@ void Call::Trim() {
   constexpr int64_t kScratchToKeep = 1 << 20;  // An all-reduce's, on one host.
   constexpr size_t kEntriesToKeep = 4096;
   scratch_.Trim(kScratchToKeep);
-  if (totals_.entries > kEntriesToKeep) exchange_ = Exchange();
+  // A call that failed may have stopped before it counted its entries.
+  if (!problem_.ok() || totals_.entries > kEntriesToKeep)
+    exchange_ = Exchange();
 }
 
 }  // namespace shardkit::internal

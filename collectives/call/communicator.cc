@@ -153,7 +153,7 @@ absl::Status Communicator::Run(Operation& operation, internal::Call* prepared) {
   const auto start = std::chrono::steady_clock::now();
   internal::Call& call = prepared != nullptr ? *prepared : state_->plain_call;
   const absl::StatusOr<bool> moved =
-      RunAlone(operation, call, /*needs_preparing=*/prepared == nullptr);
+      RunOnChannel(operation, call, /*needs_preparing=*/prepared == nullptr);
   const bool complete = moved.ok() && *moved;
   const Exchange::Totals totals = complete ? call.totals() : Exchange::Totals();
   Note note;
@@ -174,9 +174,9 @@ absl::Status Communicator::Run(Operation& operation, internal::Call* prepared) {
   return InContext(operation.name(), error);
 }
 
-absl::StatusOr<bool> Communicator::RunAlone(Operation& operation,
-                                            internal::Call& call,
-                                            bool needs_preparing) {
+absl::StatusOr<bool> Communicator::RunOnChannel(Operation& operation,
+                                                internal::Call& call,
+                                                bool needs_preparing) {
   Channel& channel = *state_->context.channel;
   absl::StatusOr<bool> moved = false;
   try {

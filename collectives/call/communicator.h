@@ -95,8 +95,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
                uint64_t id, std::vector<int> members, int rank);
 
   absl::Status CheckCaller(const Operation& operation) const;
-  absl::StatusOr<bool> RunAlone(Operation& operation, internal::Call& call,
-                                bool needs_preparing);
+  // As Call::Run, for the thread that has set `busy_`.
+  absl::StatusOr<bool> RunOnChannel(Operation& operation, internal::Call& call,
+                                    bool needs_preparing);
   int CountSharedPeers() const;
   void Log(absl::string_view operation, const absl::Status& status,
            const Exchange::Totals& moved, int64_t microseconds) const;

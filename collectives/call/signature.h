@@ -42,9 +42,13 @@ class Signature {
   void Explain(absl::string_view what, absl::string_view value);
 
   // For a fact that only the two ends of one transfer know, such as the type of
-  // a piece. Each end passes the digest of its own version. Equal ones cancel,
-  // so the ends agree everywhere if all ranks' pairs() together make 0.
-  void AddPair(const Digest& fact) { pairs_ ^= fact[0] | 1; }
+  // a piece. Each end passes its own version. Equal ones cancel, so the ends
+  // agree everywhere if the exclusive or of all ranks' pairs() is 0.
+  void AddPair(Signature&& fact) {
+    // Without more mixing, one mistake made in two transfers might cancel too.
+    for (int round = 0; round < 3; ++round) fact.Mix(fact.digest_[1]);
+    pairs_ ^= fact.digest_[0];
+  }
   uint64_t pairs() const { return pairs_; }
 
   Digest digest() const { return digest_; }

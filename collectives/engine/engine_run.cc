@@ -7,7 +7,7 @@
 namespace shardkit::internal {
 namespace {
 
-void Announce(const Transfer& first) {
+void ExpectStream(const Transfer& first) {
   if (first.is_send()) {
     first.reader->Expect(*first.stream, first.message);
   } else {
@@ -18,7 +18,8 @@ void Announce(const Transfer& first) {
 }  // namespace
 
 void Engine::SendWithVote() {
-  for (const Opening& opening : with_vote_) Announce(opening.first.transfer);
+  for (const Opening& opening : with_vote_)
+    ExpectStream(opening.first.transfer);
   for (Opening& opening : with_vote_) {
     queues_[opening.queue].route->TryFinish(opening.first.transfer);
   }
@@ -30,7 +31,7 @@ absl::Status Engine::Run(Channel& channel) {
     const Stage& stage = exchange_->stages()[index];
     if (stage.empty()) continue;
     for (; opening != openings_.end() && opening->stage == index; ++opening) {
-      Announce(opening->first.transfer);
+      ExpectStream(opening->first.transfer);
       queues_[opening->queue].waiting.Push(opening->first);
     }
     access_->BeginStage(stage);

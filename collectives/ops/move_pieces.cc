@@ -84,7 +84,7 @@ void DescribePattern(const PiecePattern& pattern, int rank, Sent sent,
       pair.Mix(static_cast<uint64_t>(piece->dtype()));
       pair.Mix(piece->shape().dims());
     }
-    signature.AddPair(pair.digest());
+    signature.AddPair(std::move(pair));
   };
   for (int i = 0; i < pattern.receivers.count; ++i) {
     add(rank, pattern.receivers.first + i, sent(i));

@@ -7,14 +7,15 @@
 
 namespace shardkit::internal {
 
-absl::StatusOr<Block> ScratchPool::Share(int64_t bytes) {
+absl::StatusOr<ScratchPool::Share> ScratchPool::Get(int64_t bytes) {
   const std::lock_guard lock(mutex_);
   Block block = latest_.lock();
-  if (block != nullptr && latest_bytes_ >= bytes) return block;
-  SHARDKIT_ASSIGN_OR_RETURN(block, internal::Allocate(bytes));
-  latest_ = block;
-  latest_bytes_ = bytes;
-  return block;
+  if (block == nullptr || latest_bytes_ < bytes) {
+    SHARDKIT_ASSIGN_OR_RETURN(block, Allocate(bytes));
+    latest_ = block;
+    latest_bytes_ = bytes;
+  }
+  return Share{block, latest_bytes_};
 }
 
 void Scratch::Clear(int64_t chunk_bytes) {
@@ -40,12 +41,11 @@ ScratchSlots& Scratch::Require(int queue, int count, int64_t slot_bytes) {
 absl::Status Scratch::Allocate() {
   int64_t bytes = 0;
   for (const auto& slots : queues_) bytes += slots->count_ * slots->slot_bytes_;
-  if (bytes > block_bytes_) {
-    Trim(0);
-    SHARDKIT_ASSIGN_OR_RETURN(block_, pool_.Share(bytes));
-    block_bytes_ = bytes;
+  if (bytes > share_.bytes) {
+    share_ = {};
+    SHARDKIT_ASSIGN_OR_RETURN(share_, pool_.Get(bytes));
   }
-  std::byte* next = block_.get();
+  std::byte* next = share_.block.get();
   for (const auto& slots : queues_) {
     slots->first_ = next;
     next += slots->count_ * slots->slot_bytes_;
@@ -54,9 +54,7 @@ absl::Status Scratch::Allocate() {
 }
 
 void Scratch::Trim(int64_t bytes_to_keep) {
-  if (block_bytes_ <= bytes_to_keep) return;
-  block_.reset();
-  block_bytes_ = 0;
+  if (share_.bytes > bytes_to_keep) share_ = {};
 }
 
 }  // namespace shardkit::internal

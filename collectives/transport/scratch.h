@@ -13,12 +13,17 @@
 
 namespace shardkit::internal {
 
-// A group's scratch memory. The group runs one call at a time, so all of its
-// prepared calls can share one block. Thread-safe.
+// A group's scratch memory. The group runs one call at a time, so a call shares
+// the block of earlier ones if that is large enough. Thread-safe.
 class ScratchPool {
  public:
-  // A block of at least that size, which is freed when its last user drops it.
-  absl::StatusOr<Block> Share(int64_t bytes);
+  struct Share {
+    Block block;  // Freed when its last user drops it.
+    int64_t bytes = 0;
+  };
+
+  // A block of at least that size.
+  absl::StatusOr<Share> Get(int64_t bytes);
 
  private:
   std::mutex mutex_;
@@ -78,8 +83,7 @@ class Scratch {
   ScratchPool& pool_;
   int64_t chunk_bytes_ = 0;
   std::vector<std::unique_ptr<ScratchSlots>> queues_;
-  Block block_;
-  int64_t block_bytes_ = 0;
+  ScratchPool::Share share_;
 };
 
 }  // namespace shardkit::internal

@@ -12,6 +12,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "shardkit/collectives/process_group.h"
+#include "shardkit/collectives/transport/same_host/resident_pages.h"
 #include "shardkit/tests/collectives/every_call.h"
 #include "shardkit/tests/support/ranks.h"
 #include "shardkit/tests/support/status_matchers.h"
@@ -162,23 +163,53 @@ int64_t SharedKibibytes() {
   return kibibytes;
 }
 
+class CountedPages final : public internal::ResidentPages {
+ public:
+  ~CountedPages() { Forget(); }
+
+  void Use() {
+    BeginUse();
+    EndUse();
+  }
+
+  int releases = 0;
+
+ private:
+  bool TryRelease() override { return ++releases > 0; }
+};
+
+TEST(IdleSubgroupTest, ManyInRotationStopGivingUpTheirPages) {
+  std::vector<CountedPages> rings(internal::ResidentPages::kMostKept + 4);
+  for (int round = 0; round < 1000; ++round) {
+    for (CountedPages& ring : rings) ring.Use();
+  }
+  // Once each, and once more for any pause of a second on a busy machine.
+  for (const CountedPages& ring : rings) {
+    EXPECT_GE(ring.releases, 1);
+    EXPECT_LT(ring.releases, 50);
+  }
+}
+
 TEST(IdleSubgroupTest, GivesUpItsRingAndStillWorks) {
   OnRanks(2, [](const ProcessGroup& world) {
     constexpr int kGroups = 40;
     const Tensor tensor = Tensor::Zeros(DType::kI32, {1 << 20}).value();
     const auto values = tensor.Values<int32_t>().value();
+    const auto sum = [&](const ProcessGroup& group, int value) {
+      values.front() = values.back() = value;
+      ASSERT_OK(group.AllReduce(tensor));
+      ASSERT_EQ(values.front() + values.back(), 4 * value);
+    };
     const int64_t before = SharedKibibytes();
     std::vector<ProcessGroup> groups;
-    for (int i = 0; i < 2 * kGroups; ++i) {
-      if (i < kGroups) groups.push_back(*world.Subgroup(world.ranks()).value());
-      values.front() = values.back() = i;
-      ASSERT_OK(groups[i % kGroups].AllReduce(tensor));
-      ASSERT_EQ(values.front() + values.back(), 4 * i);
+    for (int i = 0; i < kGroups; ++i) {
+      sum(groups.emplace_back(*world.Subgroup(world.ranks()).value()), i);
     }
     // Each group has filled 4.5 MiB of rings, of which eight groups' stay.
     const int64_t kept = SharedKibibytes() - before;
     EXPECT_GT(kept, 4 << 10);
     EXPECT_LT(kept, 48 << 10);
+    for (int i = 0; i < kGroups; ++i) sum(groups[i], 100 + i);
   });
 }
 

@@ -28,11 +28,20 @@ struct ResidentPages::Registry {
     }
   }
 
-  ResidentPages* OldestUsedAfter(uint64_t time) const {
+  static bool WasUsedRecently(const ResidentPages& pages) {
+    return pages.last_use_.load() > Clock::now() - std::chrono::seconds(1);
+  }
+
+  // The least recently used of those that may be released.
+  ResidentPages* OldestUsedAfter(Clock::time_point time) const {
     ResidentPages* oldest = nullptr;
     for (ResidentPages* pages = first; pages != nullptr; pages = pages->next_) {
-      if (pages->state_ == State::kIdle && pages->last_use_ > time &&
-          (oldest == nullptr || pages->last_use_ < oldest->last_use_)) {
+      if (pages->state_ != State::kIdle || pages->last_use_.load() <= time ||
+          (pages->in_rotation_ && WasUsedRecently(*pages))) {
+        continue;
+      }
+      if (oldest == nullptr ||
+          pages->last_use_.load() < oldest->last_use_.load()) {
         oldest = pages;
       }
     }
@@ -40,7 +49,7 @@ struct ResidentPages::Registry {
   }
 
   void MakeRoom() {
-    uint64_t tried = 0;
+    Clock::time_point tried = Clock::time_point::min();
     for (int tries = count; tries > 0 && count >= kMostKept; --tries) {
       ResidentPages* const pages = OldestUsedAfter(tried);
       if (pages == nullptr) return;
@@ -57,7 +66,6 @@ struct ResidentPages::Registry {
   std::mutex mutex;
   ResidentPages* first = nullptr;
   int count = 0;
-  std::atomic<uint64_t> clock{0};
 };
 
 void ResidentPages::Claim() {
@@ -68,6 +76,7 @@ void ResidentPages::Claim() {
   // This also waits for another thread's attempt to release the pages.
   const std::lock_guard lock(registry.mutex);
   if (state_.exchange(State::kClaimed) != State::kReleased) return;
+  in_rotation_ = Registry::WasUsedRecently(*this);
   registry.MakeRoom();
   next_ = registry.first;
   registry.first = this;
@@ -77,7 +86,7 @@ void ResidentPages::Claim() {
 void ResidentPages::EndUse() {
   if (!in_use_) return;
   in_use_ = false;
-  last_use_.store(++Registry::Get().clock, std::memory_order_relaxed);
+  last_use_.store(Clock::now(), std::memory_order_relaxed);
   state_.store(State::kIdle, std::memory_order_release);
 }
 

@@ -2,13 +2,16 @@
 #define SHARDKIT_COLLECTIVES_TRANSPORT_SAME_HOST_RESIDENT_PAGES_H_
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 
 namespace shardkit::internal {
 
 // Memory whose contents matter only for a while after each use, such as a ring.
 // A process keeps the pages of the few that it used last, and gives the others
-// back to the system, so that an idle subgroup costs little.
+// back to the system, so that an idle subgroup costs little. If one is needed
+// again within a second of its last use, it is in rotation with many others. It
+// then keeps its pages until it has been idle for that long.
 //
 // One thread at a time uses each; different ones may be on different threads.
 class ResidentPages {
@@ -39,12 +42,15 @@ class ResidentPages {
  private:
   enum class State : uint8_t { kReleased, kIdle, kClaimed };
   struct Registry;
+  using Clock = std::chrono::steady_clock;
 
   void Claim();
 
   bool in_use_ = false;
   std::atomic<State> state_{State::kReleased};
-  std::atomic<uint64_t> last_use_{0};
+  std::atomic<Clock::time_point> last_use_{Clock::time_point::min()};
+  // Guarded by the registry's lock.
+  bool in_rotation_ = false;
   ResidentPages* next_ = nullptr;  // In the registry, unless released.
 };
 
