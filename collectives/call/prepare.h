@@ -17,7 +17,7 @@ template <typename Base, typename... Arguments>
 class WithArguments final : private std::tuple<Arguments...>, public Base {
  public:
   template <typename Make>
-  WithArguments(Make make, const Arguments&... arguments)
+  explicit WithArguments(Make make, const Arguments&... arguments)
       : std::tuple<Arguments...>(arguments...),
         Base(std::apply(make, static_cast<std::tuple<Arguments...>&>(*this))) {}
 };

@@ -125,9 +125,10 @@ absl::StatusOr<Traffic> Plan::traffic(GlobalRank rank) const {
 std::string Plan::ToString() const {
   std::string text;
   for (const GlobalRank rank : state_->group.ranks()) {
-    // Create has checked all that could fail.
+    const absl::StatusOr<Traffic> total = traffic(rank);
     absl::StrAppend(&text, "rank ", rank.value(), " ",
-                    traffic(rank).value_or(Traffic()).ToString(), "\n");
+                    total.ok() ? total->ToString() : total.status().ToString(),
+                    "\n");
   }
   return text;
 }

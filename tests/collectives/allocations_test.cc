@@ -13,7 +13,9 @@
 #include "gtest/gtest.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/collectives/transport/same_host/resident_pages.h"
+#include "shardkit/shard/plan.h"
 #include "shardkit/tests/collectives/every_call.h"
+#include "shardkit/tests/faults/job.h"
 #include "shardkit/tests/support/ranks.h"
 #include "shardkit/tests/support/status_matchers.h"
 #include "shardkit/tests/support/tensors.h"
@@ -133,6 +135,13 @@ TEST(OutOfMemoryTest, InACallThatAllocatesReachesEveryRank) {
     const ConstTensorViews pieces = {piece, piece};
     const ConstTensorViews roots =
         world.rank() == one ? pieces : ConstTensorViews();
+    const Layout whole = Layout::Whole(piece.shape(), GlobalRank(0));
+    const Layout copies =
+        Layout::Replicated(piece.shape(), world.ranks()).value();
+    // Made in advance, since copying an argument is the caller's allocation.
+    std::vector<std::vector<Move>> moves(200,
+                                         {{"w", DType::kI64, whole, copies}});
+    size_t made = 0;
     using Group = const ProcessGroup&;
     const std::vector<std::function<absl::Status(Group)>> calls = {
         [&](Group g) { return g.Scatter(roots, one).status(); },
@@ -140,6 +149,9 @@ TEST(OutOfMemoryTest, InACallThatAllocatesReachesEveryRank) {
         [&](Group g) { return g.AllGather(piece).status(); },
         [&](Group g) { return g.AllToAll(pieces).status(); },
         [&](Group g) { return g.ReduceScatter(pieces).status(); },
+        [&](Group g) {
+          return Plan::Create(g, std::move(moves.at(made++))).status();
+        },
         [&](Group g) { return g.Subgroup(g.ranks()).status(); },
         [&](Group g) {
           return g.rank() == one ? g.Receive(GroupRank(0)).status()
@@ -151,6 +163,43 @@ TEST(OutOfMemoryTest, InACallThatAllocatesReachesEveryRank) {
       });
     }
   });
+}
+
+// Gloo allocates for every message, so a rank that cannot may be unable to
+// vote. A subgroup's first call uses it too, even between ranks that share
+// memory.
+TEST(OutOfMemoryTest, InsideGlooEndsTheGroupOnEveryRank) {
+  for (const auto transport : {TransportChoice::kTcp, TransportChoice::kAuto}) {
+    GroupOptions options = PatientOptions();
+    options.transport = transport;
+    Counter failures;
+    for (int index = 0; failures.value() == index && !HasFailure(); ++index) {
+      OnRanks(
+          2,
+          [&](const ProcessGroup& world) {
+            const ProcessGroup group = *world.Subgroup(world.ranks()).value();
+            const Tensor tensor = Iota({3}, 1);
+            const PreparedCall sum = group.PrepareAllReduce(tensor);
+            absl::Status status;
+            if (FailAllocation(group.rank() == GroupRank(1) ? index : -1,
+                               [&] { status = sum.Run(); })) {
+              failures.Add();
+            }
+            if (status.ok()) {
+              EXPECT_EQ(IntsOf(tensor), Ints({2, 4, 6}));
+            }
+            status.Update(group.Barrier());
+            if (status.ok()) return;
+            EXPECT_THAT(
+                status,
+                StatusIs(absl::StatusCode::kAborted,
+                         ::testing::ContainsRegex("rank 1 .*out of memory")))
+                << index;
+          },
+          options);
+    }
+    EXPECT_GT(failures.value(), 3);
+  }
 }
 
 int64_t SharedKibibytes() {

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <chrono>
 #include <exception>
+#include <new>
 
 #include "absl/strings/match.h"
 #include "absl/strings/string_view.h"
@@ -63,6 +64,8 @@ PostedMessage Connections::Post(Direction direction, int peer, uint64_t tag,
     } else {
       buffer->recv(peer, slot, 0, size);
     }
+  } catch (const std::bad_alloc&) {
+    throw;  // The peer is not to blame.
   } catch (const std::exception&) {
     return {};
   }

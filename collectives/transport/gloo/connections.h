@@ -24,9 +24,10 @@ struct PostedMessage {
   Direction direction = Direction::kSend;
 };
 
-// Messages over Gloo's mesh, with no exceptions and none of Gloo's timeouts,
-// one of which would close every connection. Peers are global ranks other than
-// this one. Thread-safe. Threads that post must have SIGPIPE blocked.
+// Messages over Gloo's mesh, with no exception but std::bad_alloc and none of
+// Gloo's timeouts, one of which would close every connection. Peers are global
+// ranks other than this one. Thread-safe. Threads that post must have SIGPIPE
+// blocked.
 class Connections {
  public:
   explicit Connections(FullMesh mesh);

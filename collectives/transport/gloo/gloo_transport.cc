@@ -1,6 +1,8 @@
 #include "shardkit/collectives/transport/gloo/gloo_transport.h"
 
 #include <atomic>
+#include <limits>
+#include <new>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -62,11 +64,12 @@ class GlooChannel final : public Channel {
     const bool watched = lane == Lane::kVote && size >= ArrivalHint::kBytes;
     const ArrivalHint hint = watched ? ArrivalHint(data) : ArrivalHint();
     const Ticket ticket = Post(Direction::kReceive, lane, peer, data, size);
-    posted_[ticket].hint = hint;
+    if (ticket != kUnposted) posted_[ticket].hint = hint;
     return ticket;
   }
 
   absl::Status Wait(Ticket ticket) override {
+    if (ticket == kUnposted) return Void(monitor_.status());
     Posted& posted = posted_[ticket];
     posted.hint.Spin();
     // Gloo may report an interruption for a message that is in fact complete.
@@ -107,11 +110,16 @@ class GlooChannel final : public Channel {
     ArrivalHint hint = {};
   };
 
+  static constexpr Ticket kUnposted = std::numeric_limits<Ticket>::max();
+
+  // No exception leaves this or Poll while the connections are open: it would
+  // free the caller's memory, which Gloo may still be using for other messages.
   Ticket Post(Direction direction, Lane lane, int peer, const std::byte* data,
-              int64_t size) {
+              int64_t size) try {
     if (!guard_) guard_.emplace();
     if (free_.empty()) {
       posted_.emplace_back();
+      free_.reserve(posted_.capacity());  // So that Wait never allocates.
       free_.push_back(static_cast<Ticket>(posted_.size()) - 1);
     }
     const Ticket ticket = free_.back();
@@ -121,12 +129,15 @@ class GlooChannel final : public Channel {
         connections_.Post(direction, members_[peer], tag, data, size),
         members_[peer], lane};
     return ticket;
+  } catch (const std::bad_alloc&) {
+    monitor_.FailForLackOfMemory().IgnoreError();
+    return kUnposted;
   }
 
   // A peer may finish its part and then leave, so a closed connection counts
   // only once `await` has had more tries.
   absl::Status Poll(Lane lane, int peer, int tries_after_close,
-                    absl::FunctionRef<Completion()> await) {
+                    absl::FunctionRef<Completion()> await) try {
     std::optional<StallWatch> watch;
     while (true) {
       const Completion state = await();
@@ -141,6 +152,8 @@ class GlooChannel final : public Channel {
       }
       SHARDKIT_RETURN_IF_ERROR(watch->Check());
     }
+  } catch (const std::bad_alloc&) {
+    return monitor_.FailForLackOfMemory();
   }
 
   // Drops every ticket. That is safe because `error` came from the monitor,

@@ -51,6 +51,8 @@ class Monitor {
   // another rank gave, if any.
   absl::Status FailForLossOf(int peer);
 
+  absl::Status FailForLackOfMemory() { return Fail(out_of_memory_); }
+
   bool failed() const { return failed_.load(std::memory_order_acquire); }
 
   // Waits for a failure that is under way, so an error implies that the
