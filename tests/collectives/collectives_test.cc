@@ -30,7 +30,7 @@ TensorType TypeOf(const Tensor& tensor) {
 }
 
 // What one rank sends to another. The types cycle through empty, 0-d, and both
-// sides of the 16 KiB that ride with the agreement. Every other one is strided.
+// sides of the 16 KiB that travel with a vote. Every other one is strided.
 Tensor PieceFor(int from, int to) {
   const TensorType types[] = {
       {DType::kF32, ShapeOf({3, 5})},     {DType::kI16, ShapeOf({4, 0})},
@@ -149,7 +149,7 @@ TEST(Collectives, BroadcastFromAnyRoot) {
     for (int root = 0; root < group.size(); ++root) {
       for (const int bytes : {0, 1, 64, 65}) CheckBroadcast(group, bytes, root);
     }
-    if (group.size() > 8) return;  // Nothing rides along in these.
+    if (group.size() > 8) return;  // Votes carry no data in these.
     CheckBroadcast(group, 16384, group.size() / 2);
     CheckBroadcast(group, 16385, group.size() - 1);
   });
@@ -301,7 +301,7 @@ TEST(Reductions, EveryOperation) {
 }
 
 TEST(Reductions, SizesAroundEachThreshold) {
-  // A column is 16 bytes. Parts are of 4 KiB at least, and 16 KiB ride along.
+  // A column is 16 bytes. Parts are of 4 KiB at least, and a vote holds 16 KiB.
   const auto check = [](const ProcessGroup& group) {
     for (const int count : {0, 4, 5, 511, 512, 1024, 1025}) {
       CheckReductions(group, ReduceOp::kSum, count);

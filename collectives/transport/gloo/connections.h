@@ -39,13 +39,14 @@ class Connections {
   PostedMessage Post(Direction direction, int peer, uint64_t tag,
                      const void* data, size_t size);
 
-  // kBroken means that the connection closed. Gloo never reports that for a
-  // message that it has begun, so after kInterrupted ask IsOpen. An operation
-  // is kDone only once, and may be complete even when kInterrupted.
+  // Waits for a message. kBroken means that the connection has closed. Gloo
+  // does not report that for a message that it has begun to move, so after
+  // kInterrupted ask IsOpen. A message gives kDone only once, and may in fact
+  // be complete when it gives kInterrupted.
   Completion Await(const PostedMessage& operation);
 
-  // Waits, without interruption, for an operation that is known to be all but
-  // complete.
+  // Waits, without interruption, for a message whose bytes are known to have
+  // arrived.
   static void Finish(const PostedMessage& operation);
 
   // Interrupts every Await that was already under way at the previous Tick.

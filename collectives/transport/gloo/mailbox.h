@@ -29,15 +29,17 @@ struct Letter {
   bool sealed = false;  // The mailbox's own. It must be the last byte.
 };
 
-// Letters to and from every peer, never blocking. Gloo cannot be asked whether
-// a message is complete, so the letters themselves tell. Not thread-safe. Close
-// the connections before destroying it.
+// Sends letters to peers and collects theirs, without ever blocking. Gloo can
+// only wait for a message, not poll it. So a letter counts as arrived when its
+// last byte is set, and as delivered when a reply says so. Not thread-safe.
+// Close the connections before destroying it.
 class Mailbox {
  public:
   explicit Mailbox(Connections& connections);
 
-  // A letter is kept until some letter from `peer` shows that it was read. A
-  // peer takes one notice only, which never has to wait for it to collect.
+  // Keeps the letter's memory until a letter from `peer` shows that it was
+  // read. Send each peer at most one notice. It has a receive of its own there,
+  // so it arrives even if that peer is not collecting.
   void Send(int peer, const Letter& letter);
 
   // Hands over the letters that have arrived. `read` may call Send.
