@@ -3,7 +3,7 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 load(":cxx_standard.bzl", "AT_LEAST_CXX17")
 
-_COPTS = AT_LEAST_CXX17 + ["-Wall", "-Wextra"]
+COPTS = AT_LEAST_CXX17 + ["-Wall", "-Wextra"]
 
 # The copts of tests and their helpers, where optimising only slows the build.
 UNOPTIMIZED = ["-O0", "-U_FORTIFY_SOURCE"]
@@ -53,7 +53,33 @@ def _as_one_unit(name, srcs, testonly):
         "//conditions:default": [name + ".joined.cc"],
     })
 
-def shardkit_library(name, srcs = [], copts = [], separately = False, **kwargs):
+def _compilation(srcs, copts, deps):
+    """Returns the `copts` and `deps` for a rule that compiles `srcs`."""
+
+    # A header is precompiled for one set of flags, and others must do without.
+    header = None
+    if srcs and not copts:
+        header = "library"
+    elif srcs and copts == UNOPTIMIZED:
+        header = "tests"
+
+    copts = COPTS + copts
+    deps = deps + select({
+        Label("//bazel:clang_asan"): [Label("//bazel:ubsan_ignorelist")],
+        "//conditions:default": [],
+    })
+    if header:
+        copts += select({
+            Label("//bazel:precompiled_headers"): ["@$(BINDIR)/bazel/precompiled/%s.flags" % header],
+            "//conditions:default": [],
+        })
+        deps += select({
+            Label("//bazel:precompiled_headers"): [Label("//bazel/precompiled:" + header)],
+            "//conditions:default": [],
+        })
+    return {"copts": copts, "deps": deps}
+
+def shardkit_library(name, srcs = [], copts = [], deps = [], separately = False, **kwargs):
     """A cc_library whose headers are included as "shardkit/<package>/<file>".
 
     Its sources are compiled as one unit, so their private names must differ.
@@ -62,17 +88,17 @@ def shardkit_library(name, srcs = [], copts = [], separately = False, **kwargs):
       name: as for cc_library.
       srcs: as for cc_library, but no select() unless `separately`.
       copts: as for cc_library.
+      deps: as for cc_library.
       separately: compiles each source on its own.
       **kwargs: as for cc_library.
     """
     cc_library(
         name = name,
         srcs = srcs if separately else _as_one_unit(name, srcs, kwargs.get("testonly")),
-        copts = _COPTS + copts,
         include_prefix = ("shardkit/" + native.package_name()).rstrip("/"),
         # Programs link statically, so a shared object would be wasted work.
         linkstatic = kwargs.pop("linkstatic", True),
-        **kwargs
+        **(kwargs | _compilation(srcs, copts, deps))
     )
 
 # buildifier: disable=unnamed-macro
@@ -86,13 +112,12 @@ def shardkit_public_headers(names, deps):
             deps = deps,
         )
 
-def shardkit_binary(name, srcs = [], copts = [], **kwargs):
+def shardkit_binary(name, srcs = [], copts = [], deps = [], **kwargs):
     """A cc_binary, whose sources are compiled as one unit."""
     cc_binary(
         name = name,
         srcs = _as_one_unit(name, srcs, kwargs.get("testonly")),
-        copts = _COPTS + copts,
-        **kwargs
+        **(kwargs | _compilation(srcs, copts, deps))
     )
 
 def shardkit_test(name, srcs = [], copts = [], deps = [], size = "small", **kwargs):
@@ -105,8 +130,6 @@ def shardkit_test(name, srcs = [], copts = [], deps = [], size = "small", **kwar
         name = name,
         size = size,
         srcs = _as_one_unit(name, srcs, testonly = True),
-        copts = _COPTS + UNOPTIMIZED + copts,
         linkstatic = True,
-        deps = deps + [Label("//bazel:test_main")],
-        **kwargs
+        **(kwargs | _compilation(srcs, UNOPTIMIZED + copts, deps + [Label("//bazel:test_main")]))
     )

@@ -83,6 +83,15 @@ find_pytorch() {
   echo "${SHARDKIT_PYTHON:-${CACHE}/pytorch/bin/python}"
 }
 
+# Makes sure of clang, with its sanitisers and libFuzzer.
+need_clang_runtimes() {
+  have clang &&
+    compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*" >/dev/null &&
+    return
+  with_setup_lock apt_install clang libclang-rt-dev ||
+    die "install clang, with its sanitisers and libFuzzer"
+}
+
 # module_version ROOT: prints the version in a checkout's MODULE.bazel.
 module_version() {
   sed -n '/^module(/,/^)/s/^ *version = "\(.*\)",$/\1/p' "$1/MODULE.bazel" |

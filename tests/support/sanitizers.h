@@ -13,7 +13,25 @@ extern "C" __attribute__((weak)) int __lsan_do_recoverable_leak_check();
 #endif
 #endif
 
+#if defined(__SANITIZE_ADDRESS__)
+#define SHARDKIT_ADDRESS_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define SHARDKIT_ADDRESS_SANITIZER
+#endif
+#endif
+
 namespace shardkit {
+
+// The size of an input that is large only to expose quadratic time, which is
+// for the optimised build to find. AddressSanitizer's is ten times slower.
+constexpr int AtScale(int size) {
+#ifdef SHARDKIT_ADDRESS_SANITIZER
+  return size / 20;
+#else
+  return size;
+#endif
+}
 
 // It keeps four bytes of its own for each that is touched, and copies slowly.
 #ifdef SHARDKIT_THREAD_SANITIZER

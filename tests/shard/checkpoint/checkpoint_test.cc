@@ -17,6 +17,7 @@
 #include "shardkit/shard/checkpoint/safetensors.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tests/shard/checkpoint/files.h"
+#include "shardkit/tests/support/sanitizers.h"
 #include "shardkit/tests/support/specs.h"
 
 namespace shardkit {
@@ -263,8 +264,10 @@ TEST_F(Reading, AnInterruptedFirstSaveIsNamed) {
 TEST_F(Reading, AManifestMayHaveALongNameWithManyFields) {
   CopyFixture("version1");
   const std::string good = Contents(path_ + kManifest);
-  std::string entry = absl::StrCat("\"", std::string(16 << 20, 'n'), "\": {");
-  for (int i = 0; i < 400'000; ++i) absl::StrAppend(&entry, "\"", i, "\":0,");
+  std::string entry =
+      absl::StrCat("\"", std::string(AtScale(16 << 20), 'n'), "\": {");
+  for (int i = 0; i < AtScale(400'000); ++i)
+    absl::StrAppend(&entry, "\"", i, "\":0,");
   entry += "\"last\": 0},";
   for (const std::string list : {"\"files\": {", "\"tensors\": {"}) {
     Put(path_ + kManifest, absl::StrReplaceAll(good, {{list, list + entry}}));

@@ -12,6 +12,7 @@
 #include "shardkit/shard/gather.h"
 #include "shardkit/tests/shard/checkpoint/files.h"
 #include "shardkit/tests/support/ranks.h"
+#include "shardkit/tests/support/sanitizers.h"
 #include "shardkit/tests/support/specs.h"
 
 namespace shardkit {
@@ -117,7 +118,7 @@ TEST_F(LoadChecks, PartialTargetsAreCheckedLikeOthers) {
 
 // Comparing every pair of these would run for many minutes.
 TEST_F(LoadChecks, ManyColumnsOfOneMatrixMayBeTargets) {
-  constexpr int kColumns = 100'000;
+  constexpr int kColumns = AtScale(100'000);
   const Tensor stored = Iota({2, kColumns});
   const Tensor matrix = Iota({2, kColumns}, -1);
   TensorDict sources;

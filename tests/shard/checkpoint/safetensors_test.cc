@@ -25,6 +25,7 @@
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tensor/tensor.h"
+#include "shardkit/tests/support/sanitizers.h"
 #include "shardkit/tests/support/status_matchers.h"
 
 namespace shardkit {
@@ -372,7 +373,7 @@ TEST_F(Safetensors, WritesStridedLargeAndTiedTensorsUnderAnyName) {
 // Quadratic work would outlast the test's time limit.
 TEST_F(Safetensors, ScalesToAHundredThousandTensors) {
   TensorDict tensors;
-  for (int i = 0; i < 100'000; ++i) {
+  for (int i = 0; i < AtScale(100'000); ++i) {
     tensors[absl::StrCat("layer.", i)] = Tensor::FromValues({}, {i}).value();
   }
   ASSERT_OK(WriteSafetensors(path_, tensors));

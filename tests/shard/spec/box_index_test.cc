@@ -9,6 +9,7 @@
 
 #include "gtest/gtest.h"
 #include "shardkit/tensor/box.h"
+#include "shardkit/tests/support/sanitizers.h"
 
 namespace shardkit::internal {
 namespace {
@@ -77,7 +78,7 @@ TEST(BoxIndex, AgreesWithComparingEveryPair) {
 
 // Comparing every pair of these would outlast the test's time limit.
 TEST(BoxIndex, ScalesToAHundredThousandBoxes) {
-  constexpr int kCount = 100'000;
+  constexpr int kCount = AtScale(100'000);
   Box (*const tilings[])(int64_t) = {
       [](int64_t i) { return Box{{i, 0}, {1, kCount}}; },
       [](int64_t i) { return Box{{0, i}, {kCount, 1}}; },
