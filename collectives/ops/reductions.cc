@@ -97,7 +97,7 @@ class AllReduceOperation : public Operation {
     stage.Keep(tensor_);
     if (tensor_.num_bytes() <= group_.payload_limit()) {
       // Every rank gets every addend with the votes, and reduces them all.
-      const ByteRange whole(tensor_);
+      ByteRange whole(tensor_);
       return AddReduction(
           group_, tensor_.dtype(), op_, [&](int) { return whole; }, whole,
           stage);

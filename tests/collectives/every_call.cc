@@ -61,7 +61,8 @@ std::vector<BoundCall> EveryCall(const ProcessGroup& group, int64_t length,
   const int last = t->size - 1;
   const GroupRank root(last);
   std::vector<BoundCall> calls;
-  const auto add = [&](std::string name, auto plain, auto prepare, auto check) {
+  const auto add = [&](std::string name, const auto& plain, const auto& prepare,
+                       const auto& check) {
     calls.push_back({std::move(name), plain, prepare,
                      [t](int step) { t->Fill(step); }, check});
   };
