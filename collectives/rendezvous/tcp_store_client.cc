@@ -210,7 +210,7 @@ class TcpStoreClient final : public Store {
         socket_,
         internal::ConnectSocket(
             address, std::min(deadline, absl::Now() + kConnectTimeout)));
-    const absl::Status status = internal::CatchExceptions([&] {
+    absl::Status status = internal::CatchExceptions([&] {
       local_address_ = internal::BoundAddress(socket_).NumericHost();
       return SendAndConfirm(EncodeScalar(StoreOpcode::kValidate) +
                                 EncodeScalar(internal::kStoreMagic),

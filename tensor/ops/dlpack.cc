@@ -156,7 +156,7 @@ absl::Status SplitPairs(Dims& shape, Dims& strides) {
 absl::StatusOr<Versioned> ReadVersioned(
     const DLManagedTensorVersioned* managed) {
   if (managed == nullptr) return Invalid("DLPack tensor is null");
-  Versioned fields{};
+  Versioned fields;
   std::memcpy(&fields, managed, offsetof(Versioned, flags));
   if (fields.major != 1) {
     return Invalid("DLPack tensor has version ", fields.major, ".",
@@ -205,11 +205,10 @@ absl::StatusOr<Export<Managed>*> NewExport(const Tensor& tensor) {
   const DLDataType dtype = {TypeCode(tensor.dtype()),
                             static_cast<uint8_t>(BitWidth(tensor.dtype())), 1};
   void* const data = tensor.num_elements() > 0 ? tensor.data() : nullptr;
-  auto* const owner = new Export<Managed>{
-      {},
-      tensor,
-      Dims(shape.begin(), shape.end()),
-      Dims(tensor.strides().begin(), tensor.strides().end())};
+  auto owner = std::make_unique<Export<Managed>>();
+  owner->tensor = tensor;
+  owner->shape.assign(shape.begin(), shape.end());
+  owner->strides.assign(tensor.strides().begin(), tensor.strides().end());
   owner->managed.dl_tensor = {data,
                               device,
                               tensor.ndim(),
@@ -217,8 +216,8 @@ absl::StatusOr<Export<Managed>*> NewExport(const Tensor& tensor) {
                               owner->shape.data(),
                               owner->strides.data(),
                               0};
-  owner->managed.manager_ctx = owner;
-  return owner;
+  owner->managed.manager_ctx = owner.get();
+  return owner.release();
 }
 
 // Describes an F4 tensor as pairs, if its last dimension allows that. The other

@@ -1,4 +1,4 @@
-"""Runs the programs of release 0.1.0 with every flag and variable it offered."""
+"""Runs the programs of release 0.1.0 with all their flags and variables."""
 
 import json
 import os
@@ -67,7 +67,7 @@ class ReleaseTest(unittest.TestCase):
         return self.finish(self.start(program, arguments), status)
 
     def reserve_port(self) -> int:
-        """Returns a port that a server can take, but the system gives nobody."""
+        """Returns a port that only a server that asks for it can get."""
         reserved = socket.socket()
         self.addCleanup(reserved.close)
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
