@@ -66,10 +66,7 @@ absl::StatusOr<DTensorDict> CreateChunkDTensors(const DeviceMesh& mesh,
 // Replicates the last mesh dimension only, and returns the local tensor, so the
 // result is not always the full tensor. Collective over the ranks of `mesh`,
 // which must be the tensor's own. A rank outside it gets the shape [0].
-//
-// These use mesh.Group(), which is set up on first use. A rank that runs out of
-// memory then has no group yet in which to tell the others: either they wait
-// for it to try again, or the group is closed.
+// These are calls on mesh.Group(), with the errors of process_group.h.
 absl::StatusOr<Tensor> AllGatherDTensor(const DeviceMesh& mesh,
                                         const DTensor& tensor);
 absl::StatusOr<TensorDict> AllGatherDTensors(const DeviceMesh& mesh,

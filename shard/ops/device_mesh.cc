@@ -12,21 +12,25 @@
 
 namespace shardkit {
 
-// The subgroups of a mesh and its slices, made when they are first asked for.
+// The subgroups of a mesh and its slices. That of all a mesh's ranks is made
+// with the mesh, so that a call such as AllGatherDTensor always has a group in
+// which to report an error. The others are made when they are first asked for.
 class DeviceMesh::Groups {
  public:
   explicit Groups(ProcessGroup parent) : parent_(std::move(parent)) {}
 
-  // Once all ranks have agreed on the mesh. It gives their subgroups a number
-  // that is equal on all ranks, and different for every other mesh.
-  void Start() { occasion_ = parent_.communicator().NextOccasion(); }
-
   GlobalRank rank() const { return parent_.global_rank(); }
+
+  // Makes the group of a new mesh, unless this process can have none.
+  absl::Status Add(const Mesh& mesh) {
+    if (InForkedChild() || !mesh.CoordinateOf(rank())) return absl::OkStatus();
+    return Of(mesh).status();
+  }
 
   // Allocates nothing for a group that exists.
   absl::StatusOr<ProcessGroup> Of(const Mesh& mesh) {
     // In a child, a lock that another thread held at the fork is held for ever.
-    if (process_ != internal::ProcessId()) {
+    if (InForkedChild()) {
       return absl::FailedPreconditionError(
           "a forked child cannot use the groups of its parent's mesh");
     }
@@ -48,9 +52,12 @@ class DeviceMesh::Groups {
   }
 
  private:
+  bool InForkedChild() const { return process_ != internal::ProcessId(); }
+
   const ProcessGroup parent_;
   const pid_t process_ = internal::ProcessId();
-  uint64_t occasion_ = 0;
+  // Equal on all ranks, and different for every other mesh.
+  const uint64_t occasion_ = parent_.communicator().UpcomingOccasion();
   std::mutex mutex_;
   std::vector<ProcessGroup> groups_;  // Few: one for each slice that is used.
 };
@@ -80,7 +87,7 @@ absl::StatusOr<DeviceMesh> DeviceMesh::Create(const ProcessGroup& group,
                               Mesh::Create(shape, std::move(names), ranks));
     names_text = absl::StrJoin(mesh->names(), ", ");
     groups = std::make_shared<Groups>(group);
-    return absl::OkStatus();
+    return groups->Add(*mesh);
   };
   const auto describe = [&](internal::Signature& signature) {
     signature.Add("the mesh's shape", shape);
@@ -92,7 +99,7 @@ absl::StatusOr<DeviceMesh> DeviceMesh::Create(const ProcessGroup& group,
   };
   SHARDKIT_RETURN_IF_ERROR(
       group.communicator().Call("DeviceMesh::Create", prepare, describe));
-  groups->Start();
+  group.communicator().NextOccasion();
   return DeviceMesh(*std::move(mesh), std::move(groups));
 }
 
@@ -100,10 +107,11 @@ GlobalRank DeviceMesh::global_rank() const { return groups_->rank(); }
 
 absl::StatusOr<DeviceMesh> DeviceMesh::Slice(
     absl::Span<const std::string> names) const {
-  SHARDKIT_ASSIGN_OR_RETURN(Mesh slice, internal::CatchExceptions([&] {
-                              return mesh_.Slice(names, global_rank());
-                            }));
-  return DeviceMesh(std::move(slice), groups_);
+  return internal::CatchExceptions([&]() -> absl::StatusOr<DeviceMesh> {
+    SHARDKIT_ASSIGN_OR_RETURN(Mesh slice, mesh_.Slice(names, global_rank()));
+    SHARDKIT_RETURN_IF_ERROR(groups_->Add(slice));
+    return DeviceMesh(std::move(slice), groups_);
+  });
 }
 
 absl::StatusOr<DeviceMesh> DeviceMesh::Flatten(std::string name) const {

@@ -187,7 +187,7 @@ TEST_F(OutOfMemory, MeshesAndChunks) {
     const TensorType type = whole.type();
     FAIL_EACH_LOCALLY(mesh.Slice(names));
     FAIL_EACH_LOCALLY(mesh.Flatten());
-    FAIL_EACH_LOCALLY(mesh.Group());
+    EXPECT_EQ(CountAllocations([&] { mesh.Group().IgnoreError(); }), 0);
     FAIL_EACH_LOCALLY(mesh.Group("dp"));
     FAIL_EACH_LOCALLY(GetRemoteDeviceStr(GlobalRank(123'456), "cuda", 8));
     FAIL_EACH_LOCALLY(CreateChunkMetadata(type, group.ranks()));
@@ -197,11 +197,32 @@ TEST_F(OutOfMemory, MeshesAndChunks) {
     FAIL_EACH_LOCALLY(CreateChunkDTensors(mesh, weights));
     const DTensorDict dict = CreateChunkDTensors(mesh, weights).value();
     const DTensor& tensor = dict.at(kLongName);
-    // The first call sets up the group; see fsdp.h.
+    // The first call of a group connects its ranks; see the next test.
     ASSERT_OK(AllGatherDTensor(mesh, tensor));
     FAIL_EACH(AllGatherDTensor(mesh, tensor));
     FAIL_EACH(AllGatherDTensors(mesh, dict));
   });
+}
+
+TEST_F(OutOfMemory, NoRankWaitsInTheFirstCallOnASlice) {
+  for (const int64_t index : {0, 1, 3}) {
+    OnRanks(4, [&](const ProcessGroup& group) {
+      const DeviceMesh mesh =
+          DeviceMesh::Create(group, {2, 2}, {"dp", "tp"}).value();
+      const DeviceMesh slice = mesh.Slice({"tp"}).value();
+      const DTensor tensor = CreateChunkDTensor(slice, weight).value();
+      // No rank leaves before the first slice has done.
+      if (group.rank().value() >= 2) return group.Barrier().IgnoreError();
+      absl::Status status;
+      FailAllocation(group.rank() == GroupRank(1) ? index : -1, [&] {
+        status = AllGatherDTensor(slice, tensor).status();
+      });
+      // Aborted, if it was while the ranks were connecting.
+      EXPECT_TRUE(absl::IsResourceExhausted(status) || absl::IsAborted(status))
+          << status;
+      group.Barrier().IgnoreError();
+    });
+  }
 }
 
 // The weights as one file, as a Hugging Face directory and as per-rank files.
