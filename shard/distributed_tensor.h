@@ -84,12 +84,9 @@ class DistributedDictView {
     return list_(borrowed_);
   }
 
-  // For Shardkit's own use. One tensor, whose name is empty.
-  static DistributedDictView Unnamed(const DistributedTensor& tensor) {
-    return DistributedDictView(&tensor, &ListUnnamed);
-  }
-
  private:
+  friend class internal::TensorFactory;
+
   // Listing is left until the call has begun, where a rank that runs out of
   // memory can tell the others.
   using Lister = std::vector<internal::NamedTensor> (*)(const void*);
@@ -106,11 +103,6 @@ class DistributedDictView {
     for (const auto& [name, tensor] : tensors)
       entries.push_back({&name, &tensor});
     return entries;
-  }
-
-  static std::vector<internal::NamedTensor> ListUnnamed(const void* borrowed) {
-    static const std::string no_name;
-    return {{&no_name, static_cast<const DistributedTensor*>(borrowed)}};
   }
 
   const void* borrowed_;

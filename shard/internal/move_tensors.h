@@ -119,7 +119,7 @@ inline auto SourcesFrom(const ProcessGroup& group,
 }
 inline auto SourcesFrom(const ProcessGroup& group,
                         const DistributedTensor& tensor) {
-  return SourcesFrom(group, DistributedDictView::Unnamed(tensor));
+  return SourcesFrom(group, TensorFactory::UnnamedView(tensor));
 }
 
 // The one value in the result of a call on one unnamed tensor.

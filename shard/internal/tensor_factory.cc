@@ -69,4 +69,13 @@ void TensorFactory::SetLocals(DTensor& tensor, std::vector<Tensor> locals) {
   tensor.local_tensors_ = std::move(locals);
 }
 
+DistributedDictView TensorFactory::UnnamedView(
+    const DistributedTensor& tensor) {
+  const auto list = [](const void* borrowed) -> std::vector<NamedTensor> {
+    static const std::string no_name;
+    return {{&no_name, static_cast<const DistributedTensor*>(borrowed)}};
+  };
+  return {&tensor, list};
+}
+
 }  // namespace shardkit::internal

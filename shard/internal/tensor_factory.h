@@ -45,6 +45,9 @@ class TensorFactory {
   template <typename T>
   static absl::Status AllocateLocals(std::map<std::string, T>& tensors);
 
+  // Shows one tensor, which it borrows, as a dict in which its name is empty.
+  static DistributedDictView UnnamedView(const DistributedTensor& tensor);
+
  private:
   // For metadata and a spec that are valid and describe the same shards.
   static absl::StatusOr<ShardedTensor> FromChecked(

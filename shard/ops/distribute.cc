@@ -144,7 +144,7 @@ absl::StatusOr<DTensor> Redistribute(const ProcessGroup& group,
                                      const DTensor& tensor,
                                      const MeshShardingSpec& spec) {
   return internal::Only(internal::RedistributeDTensors(
-      group, "Redistribute", DistributedDictView::Unnamed(tensor),
+      group, "Redistribute", internal::TensorFactory::UnnamedView(tensor),
       [&](const std::string&, const TensorType&) { return spec; }));
 }
 

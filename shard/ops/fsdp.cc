@@ -230,7 +230,7 @@ absl::StatusOr<DTensorDict> CreateChunkDTensors(const DeviceMesh& mesh,
 absl::StatusOr<Tensor> AllGatherDTensor(const DeviceMesh& mesh,
                                         const DTensor& tensor) {
   return internal::Only(ReplicateLast(
-      mesh, DistributedDictView::Unnamed(tensor),
+      mesh, internal::TensorFactory::UnnamedView(tensor),
       [&](const std::string&) -> const DTensor& { return tensor; }));
 }
 

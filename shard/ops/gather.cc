@@ -8,6 +8,7 @@
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
 #include "shardkit/shard/internal/move_tensors.h"
+#include "shardkit/shard/internal/tensor_factory.h"
 #include "shardkit/shard/plan/allocate_locals.h"
 
 namespace shardkit {
@@ -92,7 +93,8 @@ absl::Status GatherToExisting(const ProcessGroup& group,
     if (out != nullptr) list.targets.push_back(*out);
     return absl::OkStatus();
   };
-  return RunGather(group, DistributedDictView::Unnamed(tensor), root, add_out);
+  return RunGather(group, internal::TensorFactory::UnnamedView(tensor), root,
+                   add_out);
 }
 
 }  // namespace
@@ -102,7 +104,7 @@ absl::StatusOr<std::optional<Tensor>> Gather(const ProcessGroup& group,
                                              GroupRank root) {
   SHARDKIT_ASSIGN_OR_RETURN(
       TensorDict results,
-      GatherToNew(group, DistributedDictView::Unnamed(tensor), root));
+      GatherToNew(group, internal::TensorFactory::UnnamedView(tensor), root));
   if (results.empty()) return std::optional<Tensor>();
   return std::optional<Tensor>(std::move(results.begin()->second));
 }
@@ -121,8 +123,8 @@ absl::Status GatherInto(const ProcessGroup& group,
 
 absl::StatusOr<Tensor> AllGather(const ProcessGroup& group,
                                  const DistributedTensor& tensor) {
-  return internal::Only(
-      GatherToNew(group, DistributedDictView::Unnamed(tensor), std::nullopt));
+  return internal::Only(GatherToNew(
+      group, internal::TensorFactory::UnnamedView(tensor), std::nullopt));
 }
 
 absl::StatusOr<TensorDict> AllGather(const ProcessGroup& group,
