@@ -24,7 +24,9 @@ struct SaveOptions {
 //
 // A rank writes at most 8 files. If it would have more than 7 boxes of a tensor
 // to write, the ranks first regroup that tensor into larger boxes, each
-// receiving about 4 MiB at a time.
+// receiving about 4 MiB at a time. Only F4 or F6 in boxes that would share
+// bytes there, such as single columns, is written as it is, in a file for each
+// box.
 //
 // Safetensors 0.7, which PyTorch reads with, refuses any file that has a tensor
 // of F8_E4M3FNUZ or F8_E5M2FNUZ. Shardkit reads them.

@@ -13,7 +13,6 @@
 namespace shardkit::internal {
 namespace {
 
-constexpr size_t kMaxOpenFiles = 64;
 constexpr int64_t kMaxKeptBytes = 64 << 20;
 
 }  // namespace

@@ -17,6 +17,8 @@ namespace shardkit::internal {
 // It keeps a few files open, and is for one thread. Errors give only the cause.
 class BlockReader {
  public:
+  static constexpr size_t kMaxOpenFiles = 64;
+
   explicit BlockReader(const Catalog& catalog) : catalog_(catalog) {}
 
   // Reads the shard's bytes [begin, end). If the checkpoint has checksums, they

@@ -8,6 +8,7 @@
 
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
+#include "shardkit/shard/checkpoint/read/block_reader.h"
 
 namespace shardkit::internal {
 namespace {
@@ -24,10 +25,12 @@ int64_t FilesAtOnce(int64_t block_bytes) {
   int64_t files =
       std::min(kMaxFilesAtOnce,
                kUnfinishedBlockBytes / std::max<int64_t>(block_bytes, 1));
-  // Each takes two descriptors. At least half are left to the input and to the
-  // rest of the program.
+  // Each takes two descriptors. At least half are left to the rest of the
+  // program, and always enough for the input's files and a few more.
+  constexpr int64_t kLeftAlone = BlockReader::kMaxOpenFiles + 16;
   if (rlimit limit = {}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    files = std::min(files, static_cast<int64_t>(limit.rlim_cur / 4));
+    const auto pairs = static_cast<int64_t>(limit.rlim_cur / 2);
+    files = std::min({files, pairs / 2, pairs - kLeftAlone / 2});
   }
   return std::max<int64_t>(files, 1);
 }

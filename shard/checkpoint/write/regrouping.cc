@@ -19,7 +19,31 @@ constexpr int64_t kMinRegroupedBytes = 1 << 20;
 // What one rank receives in one round.
 constexpr int64_t kRoundBytes = 4 << 20;
 
+// Whether each run of the box starts and ends at the edge of a byte in the
+// whole tensor. Runs start along the last dimension that the box does not span.
+bool HasWholeByteRuns(const Box& box, const Shape& shape, int bits) {
+  int64_t inner = 1;
+  for (int dim = shape.ndim() - 1; dim >= 0; inner *= shape[dim--]) {
+    if (box.sizes[dim] == shape[dim]) continue;
+    const auto whole = [&](int64_t count) {
+      return count * inner % 8 * bits % 8 == 0;
+    };
+    return whole(box.offsets[dim]) && whole(box.sizes[dim]) &&
+           whole(shape[dim]);
+  }
+  return true;
+}
+
 }  // namespace
+
+bool CanRegroup(DType dtype, const Layout& layout) {
+  const int bits = BitWidth(dtype);
+  const std::vector<Tile>& tiles = layout.tiling().tiles;
+  return bits % 8 == 0 ||
+         std::all_of(tiles.begin(), tiles.end(), [&](const Tile& tile) {
+           return HasWholeByteRuns(tile.box, layout.shape(), bits);
+         });
+}
 
 absl::StatusOr<Layout> RegroupedLayout(DType dtype, const Shape& shape,
                                        std::vector<GlobalRank> candidates) {

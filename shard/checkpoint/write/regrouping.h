@@ -17,6 +17,10 @@
 
 namespace shardkit::internal {
 
+// False if moving the tensor would mean splitting bytes, as for F4 in shards of
+// one column each. Always true unless the dtype packs elements into bytes.
+bool CanRegroup(DType dtype, const Layout& layout);
+
 // A layout of a tensor, which is not empty, that gives one box each to some of
 // `candidates`: to the first few, or to all if the tensor is large enough.
 absl::StatusOr<Layout> RegroupedLayout(DType dtype, const Shape& shape,

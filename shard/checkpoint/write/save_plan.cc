@@ -93,6 +93,7 @@ absl::StatusOr<SavePlan> SavePlan::Create(
 bool SavePlan::AddAsHeld(const TensorToSave& tensor) {
   const Tiling& tiling = tensor.layout.tiling();
   if (tiling.tiles.empty()) writers_[0].pieces.push_back({&tensor, nullptr, 0});
+  const bool can_regroup = CanRegroup(tensor.dtype, tensor.layout);
   int files = 1;
   std::vector<Writer*> chosen;
   for (const Tile& tile : tiling.tiles) {
@@ -107,7 +108,7 @@ bool SavePlan::AddAsHeld(const TensorToSave& tensor) {
                          ? pieces.back().file + 1
                          : 0;
     // The last file is kept for regrouped tensors.
-    if (file == kMaxFilesPerRank - 1) {
+    if (file == kMaxFilesPerRank - 1 && can_regroup) {
       for (Writer* undone : chosen) {
         undone->bytes -= BytesIn(*undone->pieces.back().box, tensor.dtype);
         undone->pieces.pop_back();

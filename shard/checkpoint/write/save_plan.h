@@ -82,7 +82,7 @@ class SavePlan {
   }
 
   // Gives each box to one of its holders. Changes nothing, and returns false,
-  // if a rank would have too many.
+  // if a rank would have too many and the tensor can be regrouped.
   bool AddAsHeld(const TensorToSave& tensor);
   absl::Status AddRegrouped(const TensorToSave& tensor);
   std::string FileName(int index, int file) const;

@@ -150,6 +150,56 @@ TEST_F(Regrouping, ManyShardsOnRanksOtherThanTheFirst) {
   EXPECT_EQ(Checkpoint::Open(path_)->metadata().at("step"), "5");
 }
 
+TEST_F(Regrouping, PackedRowsNeedNotBeWholeBytes) {
+  const TensorDict whole = {{"f4", Noise(DType::kF4, {40, 3}, 1)},
+                            {"f6", Noise(DType::kF6E2M3, {3, 40, 2}, 2)}};
+  const Specs specs = {{"f4", OnMesh({2}, {StridedShard(0, 10)})},
+                       {"f6", OnMesh({2}, {StridedShard(1, 10)})}};
+  OnRanks(2, [&](const ProcessGroup& group) {
+    SaveAndReload(group, path_, whole, specs);
+  });
+  EXPECT_THAT(FilesOfEachRank(path_, 2), ElementsAre(1, 1));
+  ExpectStored(path_, whole);
+}
+
+TEST_F(Regrouping, BoxesThatWouldShareBytesAreSavedAsTheyAre) {
+  std::vector<int> holders(20);
+  for (int i = 0; i < 20; ++i) holders[i] = i % 2;
+  const ShardingSpec columns = Chunks(1, holders);
+  OnRanks(2, [&](const ProcessGroup& group) {
+    std::map<std::string, DistributedTensor> saved, loaded;
+    for (auto* tensors : {&saved, &loaded}) {
+      for (const DType dtype : {DType::kF4, DType::kF6E2M3}) {
+        tensors->emplace(
+            DTypeName(dtype),
+            ShardedTensor::Zeros(group, columns, ShapeOf({4, 20}), {dtype})
+                .value());
+      }
+      tensors->emplace("rows", ShardedTensor::Zeros(group, Chunks(0, holders),
+                                                    ShapeOf({20, 2}))
+                                   .value());
+    }
+    int seed = 100 * group.rank().value();
+    for (const auto& [name, tensor] : saved) {
+      for (const Tensor& local : tensor.local_tensors()) {
+        ASSERT_OK(
+            Copy(Noise(local.dtype(), local.shape().dims(), ++seed), local));
+      }
+    }
+    ASSERT_OK(SaveCheckpoint(group, path_, saved));
+    ASSERT_OK(LoadCheckpointInto(group, path_, loaded));
+    for (const auto& [name, tensor] : saved) {
+      for (size_t i = 0; i < tensor.local_tensors().size(); ++i) {
+        EXPECT_TRUE(BitwiseEqual(loaded.at(name).local_tensors()[i],
+                                 tensor.local_tensors()[i]))
+            << name << ", shard " << i;
+      }
+    }
+  });
+  // Ten for the columns, and one for the rows, which are regrouped.
+  EXPECT_THAT(FilesOfEachRank(path_, 2), ElementsAre(11, 10));
+}
+
 TEST(RegroupingRounds, GiveARankAtMostFourMiBWhateverTheShape) {
   for (const Ints& dims : {Ints{1 << 27}, Ints{1, 2, 50'000'001},
                            Ints{100'003, 1000}, Ints{5, 5, 2000, 2001}}) {
