@@ -149,6 +149,7 @@ absl::Status CatalogBuilder::SetShape(const std::string& name,
   const absl::StatusOr<Shape> shape = Shape::Create(extents);
   const absl::StatusOr<int64_t> bytes =
       shape.ok() ? ByteSize(tensor.dtype, *shape) : shape.status();
+  if (absl::IsResourceExhausted(bytes.status())) return bytes.status();
   if (!bytes.ok()) {
     return Damaged("its shards, from ", Describe(first),
                    " on, make no tensor: ", bytes.status().message());

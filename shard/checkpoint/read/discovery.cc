@@ -85,7 +85,8 @@ absl::Status AddFile(CatalogBuilder& builder, const std::string& directory,
 absl::Status AddLostTensor(const absl::Status& missing,
                            CatalogBuilder builder) {
   const absl::Status lost = std::move(builder).Finish().status();
-  return lost.ok() ? missing : Damaged(missing.message(), ": ", lost.message());
+  if (lost.ok() || absl::IsResourceExhausted(lost)) return missing;
+  return Damaged(missing.message(), ": ", lost.message());
 }
 
 absl::StatusOr<Catalog> OpenWithManifest(const std::string& directory,

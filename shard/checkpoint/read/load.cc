@@ -56,7 +56,7 @@ class Load {
     const absl::Status opened = CatchExceptions([&] { return Open(choose); });
     SHARDKIT_RETURN_IF_ERROR(
         Agree(opened, [&](Signature& signature) { DescribeLoad(signature); }));
-    absl::Status status = AfterWriting(CatchExceptions([&] { return Read(); }));
+    absl::Status status = CatchExceptions([&] { return AfterWriting(Read()); });
     if (has_partial_) {
       SHARDKIT_RETURN_IF_ERROR(
           RunMoves(group_, operation_, [&](MoveList& list) {
@@ -66,7 +66,7 @@ class Load {
     }
     if (status.ok()) {
       status =
-          AfterWriting(CatchExceptions([&] { return targets_.CheckTies(); }));
+          CatchExceptions([&] { return AfterWriting(targets_.CheckTies()); });
     }
     return Agree(status, [](Signature&) {});
   }

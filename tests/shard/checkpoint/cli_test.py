@@ -268,6 +268,18 @@ class CommandsTest(unittest.TestCase):
                 self.within(60_000, "inspect", path).stderr,
             )
 
+    def test_a_broken_string_is_refused_in_little_memory(self):
+        start = b'{"' + "a\\n\\ud83d\\ude00é".encode() * 1_000_000
+        for end in (b"", b'\n"', b'\\x"', b'\\ude00"', b'\xff"'):
+            text = start + end
+            Path("a.index.json").write_bytes(text)
+            Path("b").write_bytes(struct.pack("<Q", len(text)) + text)
+            for path in ("a.index.json", "b"):
+                self.assertRegex(
+                    self.within(60_000, "inspect", path).stderr,
+                    "not valid JSON at its byte 1700000.: invalid string",
+                )
+
     def test_progress_on_a_terminal(self):
         ours, theirs = pty.openpty()
         subprocess.run(
@@ -332,6 +344,29 @@ class CommandsTest(unittest.TestCase):
             "0+2,1+3",
             self.shardkit("plan", "--shape=4", "--from=2x2:P,R", "--to=1:R"),
         )
+
+    def test_plan_counts_up_to_64_bits(self):
+        plan = ["plan", f"--shape={1 << 61}", "--dtype=u8"]
+        self.assertIn(
+            "4.0 EiB moves between ranks; 2.0 EiB is copied",
+            self.shardkit(*plan, "--from=3:S0", "--to=3:R"),
+        )
+        # No one rank's total overflows, but their sum does.
+        for source, target in (("5:S0", "5:R"), ("4:R", "4:R")):
+            self.assertIn(
+                "8 EiB or more",
+                self.shardkit(
+                    *plan, f"--from={source}", f"--to={target}", status=2
+                ),
+            )
+
+    def test_convert_with_few_descriptors(self):
+        write_zeros("w", {"w": (70, 70)})
+        self.shardkit("convert", "w", "rows", "--ranks=70")
+        limit = ["sh", "-c", 'ulimit -n 100 && exec "$@"', "sh", SHARDKIT]
+        arguments = ["convert", "rows", "columns", "--ranks=35", "--dim=1"]
+        subprocess.run([*limit, *arguments], capture_output=True, check=True)
+        self.shardkit("compare", "w", "columns")
 
     def test_convert_needs_little_memory(self):
         write_zeros("big", {"w": (2, 96 << 20)})

@@ -96,8 +96,12 @@ absl::Status AddTraffic(const Move& move, Drawing& drawing) {
   int64_t kept = 0;
   for (const GlobalRank rank : ranks) {
     SHARDKIT_ASSIGN_OR_RETURN(Traffic traffic, TrafficOf({move}, rank));
-    sent += traffic.total_sent();
-    kept += traffic.copied;
+    if (__builtin_add_overflow(sent, traffic.total_sent(), &sent) ||
+        __builtin_add_overflow(kept, traffic.copied, &kept)) {
+      return absl::OutOfRangeError(
+          "the ranks would send or copy 8 EiB or more, which is too many to "
+          "count");
+    }
     traffic.sent[rank] = traffic.copied;
     table.push_back({absl::StrCat("from ", rank.value())});
     for (const GlobalRank peer : ranks) {

@@ -43,8 +43,6 @@ So a whole tensor on rank 0 is 1:R.
 )";
 
 constexpr int kMaxDrawnRanks = 64;
-// Sums of traffic over all ranks stay within 64 bits.
-constexpr int64_t kMaxBytes = int64_t{1} << 52;
 
 using Pair = std::pair<absl::string_view, absl::string_view>;
 
@@ -125,9 +123,7 @@ absl::StatusOr<std::string> Draw(absl::Span<const std::string> args) {
   SHARDKIT_ASSIGN_OR_RETURN(const Shape shape, Shape::Create(dims));
   SHARDKIT_ASSIGN_OR_RETURN(const DType dtype,
                             ParseDType(absl::AsciiStrToUpper(dtype_text)));
-  SHARDKIT_ASSIGN_OR_RETURN(const int64_t bytes, ByteSize(dtype, shape));
-  if (bytes > kMaxBytes)
-    return Invalid("the tensor is larger than ", FormatBytes(kMaxBytes));
+  SHARDKIT_RETURN_IF_ERROR(ByteSize(dtype, shape).status());
   const absl::StatusOr<Layout> from = ParseLayout(from_text, shape);
   SHARDKIT_RETURN_IF_ERROR(Annotate(from.status(), "--from"));
   const absl::StatusOr<Layout> to = ParseLayout(to_text, shape);

@@ -239,6 +239,10 @@ class HeaderBuilder final : public nlohmann::json::json_sax_t {
     absl::StatusOr<Shape> shape = Shape::Create(*shape_);
     const absl::StatusOr<int64_t> bytes =
         shape.ok() ? ByteSize(*dtype, *shape) : shape.status();
+    if (absl::IsResourceExhausted(bytes.status())) {
+      status_ = bytes.status();
+      return false;
+    }
     if (!bytes.ok()) return Fail(bytes.status().message());
     const Dims& range = *offsets_;
     if (range.size() != 2 || range[0] > range[1]) {

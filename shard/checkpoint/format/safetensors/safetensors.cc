@@ -66,10 +66,12 @@ absl::Status Write(const std::string& path, const TensorDict& tensors,
 }  // namespace internal
 
 absl::StatusOr<SafetensorsFile> ReadSafetensors(const std::string& path) {
-  absl::StatusOr<SafetensorsFile> file =
-      internal::CatchExceptions([&] { return internal::Read(path); });
-  if (file.ok()) return file;
-  return internal::Annotate(file.status(), "reading ", internal::Quote(path));
+  return internal::CatchExceptions([&]() -> absl::StatusOr<SafetensorsFile> {
+    absl::StatusOr<SafetensorsFile> file =
+        internal::CatchExceptions([&] { return internal::Read(path); });
+    if (file.ok()) return file;
+    return internal::Annotate(file.status(), "reading ", internal::Quote(path));
+  });
 }
 
 absl::Status WriteSafetensors(

@@ -111,6 +111,7 @@ absl::StatusOr<Manifest> ParseManifest(absl::string_view json) {
     const absl::StatusOr<DType> dtype = ParseDType(type.dtype);
     absl::StatusOr<Shape> shape =
         type.shape ? Shape::Create(*type.shape) : absl::NotFoundError("");
+    if (absl::IsResourceExhausted(shape.status())) return shape.status();
     if (!dtype.ok() || !shape.ok()) {
       return Damaged("tensor ", Quote(name),
                      " lacks a valid \"dtype\" or \"shape\"");
