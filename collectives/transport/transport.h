@@ -52,7 +52,8 @@ class Channel {
   // forever.
   virtual void EndCall() = 0;
 
-  // A failure to post is reported by Wait.
+  // A failure to post is reported by Wait. These three throw nothing while the
+  // transport works, since unwinding would free memory that is still posted.
   virtual Ticket PostSend(Lane lane, int peer, const std::byte* data,
                           int64_t size) = 0;
   virtual Ticket PostReceive(Lane lane, int peer, std::byte* data,

@@ -19,6 +19,7 @@
 #include "shardkit/collectives/rendezvous/tcp_store.h"
 #include "shardkit/tests/faults/job.h"
 #include "shardkit/tests/out_of_memory/each_allocation.h"
+#include "shardkit/tests/support/status_matchers.h"
 
 namespace shardkit {
 namespace {
@@ -93,12 +94,13 @@ TEST(FormingOutOfMemoryTest, ThePeerHearsOfItWithoutATimeout) {
       });
       if (starved && !failed) last_round[pair].Add(round);
       const StatusCode code = group.status().code();
-      // Unavailable is for a rank that sees the other hang up, and for one
-      // whose allocation fails while Gloo posts a message, which looks the same
-      // to it.
-      EXPECT_THAT(code, AnyOf(StatusCode::kOk, StatusCode::kResourceExhausted,
-                              StatusCode::kUnavailable))
-          << "rank " << rank << " at " << index << ": " << group.status();
+      // The other rank may only see the starved one hang up.
+      if (!group.ok() && (starved || code != StatusCode::kUnavailable)) {
+        EXPECT_THAT(group, StatusIs(code, ::testing::HasSubstr("memory")))
+            << "rank " << rank << " at " << index;
+        EXPECT_THAT(
+            code, AnyOf(StatusCode::kResourceExhausted, StatusCode::kAborted));
+      }
       told.Add(!starved && code == StatusCode::kResourceExhausted);
       returned[pair].Add();
       returned[pair].AwaitAtLeast(2 * round);

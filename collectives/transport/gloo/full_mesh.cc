@@ -116,6 +116,8 @@ class MeshBuilder {
           std::make_shared<ListeningContext>(rank_, size_, address_);
     } catch (const std::system_error& error) {
       return CannotStartThread(error);
+    } catch (const std::bad_alloc&) {
+      return Annotate(OutOfMemory(), "rank ", rank_);
     } catch (const std::exception& error) {
       return absl::ResourceExhaustedError(absl::StrCat(
           "rank ", rank_, " cannot listen on ", address_, ": ", error.what()));

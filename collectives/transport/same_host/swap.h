@@ -20,22 +20,16 @@ absl::StatusOr<std::vector<T>> SwapWith(Channel& channel,
   std::vector<T> theirs(peers.size());
   std::vector<Channel::Ticket> tickets;
   tickets.reserve(2 * peers.size());
-  try {
-    for (size_t i = 0; i < peers.size(); ++i) {
-      tickets.push_back(channel.PostReceive(
-          Lane::kVote, peers[i], reinterpret_cast<std::byte*>(&theirs[i]),
-          sizeof(T)));
-      tickets.push_back(channel.PostSend(
-          Lane::kVote, peers[i], reinterpret_cast<const std::byte*>(&own),
-          sizeof(T)));
-    }
-    for (const Channel::Ticket ticket : tickets) {
-      SHARDKIT_RETURN_IF_ERROR(channel.Wait(ticket));
-    }
-  } catch (...) {
-    // The receives must be dropped before `theirs` is freed.
-    channel.EndCall();
-    throw;
+  for (size_t i = 0; i < peers.size(); ++i) {
+    tickets.push_back(channel.PostReceive(
+        Lane::kVote, peers[i], reinterpret_cast<std::byte*>(&theirs[i]),
+        sizeof(T)));
+    tickets.push_back(channel.PostSend(Lane::kVote, peers[i],
+                                       reinterpret_cast<const std::byte*>(&own),
+                                       sizeof(T)));
+  }
+  for (const Channel::Ticket ticket : tickets) {
+    SHARDKIT_RETURN_IF_ERROR(channel.Wait(ticket));
   }
   return theirs;
 }
