@@ -35,7 +35,7 @@ absl::StatusOr<ProcessGroup> Form(Store& store, int rank, int size,
   ProcessGroup group(Communicator::Create(std::move(transport), options,
                                           /*id=*/0, std::move(members), rank));
   // No rank reports success unless all are connected.
-  SHARDKIT_RETURN_IF_ERROR(internal::AsFormingError(group.communicator().Call(
+  SHARDKIT_RETURN_IF_ERROR(internal::AsFormingError(group.communicator().Run(
       "Connect", [](Exchange&) { return absl::OkStatus(); },
       [](Signature&) {})));
   group.communicator().ResetUsage();

@@ -56,7 +56,7 @@ struct Communicator::State {
         plain_call(context) {}
 
   CallContext context;
-  internal::Call plain_call;
+  Call plain_call;
   UsageCounters counters;
 };
 
@@ -112,8 +112,8 @@ int64_t Communicator::payload_limit() const {
   return state_->context.agreement.PayloadLimit({});
 }
 
-absl::Status Communicator::Call(absl::string_view name, Build build,
-                                Describe describe, std::optional<int> partner) {
+absl::Status Communicator::Run(absl::string_view name, Build build,
+                               Describe describe, std::optional<int> partner) {
   return Run(FunctionOperation(name, partner, build, describe));
 }
 
@@ -123,7 +123,7 @@ absl::Status Communicator::Run(Operation& operation) {
 
 std::unique_ptr<Call> Communicator::Prepare(Operation& operation) {
   if (!CheckCaller(operation).ok()) return nullptr;
-  auto call = std::make_unique<internal::Call>(state_->context);
+  auto call = std::make_unique<Call>(state_->context);
   call->Prepare(operation);
   return call;
 }
@@ -139,7 +139,7 @@ absl::Status Communicator::CheckCaller(const Operation& operation) const {
   return CheckRank("the peer", GroupRank(*partner));
 }
 
-absl::Status Communicator::Run(Operation& operation, internal::Call* prepared) {
+absl::Status Communicator::Run(Operation& operation, Call* prepared) {
   const absl::Status refusal = CatchExceptions([&]() -> absl::Status {
     SHARDKIT_RETURN_IF_ERROR(CheckCaller(operation));
     if (!busy_.exchange(true, std::memory_order_acquire))
@@ -151,7 +151,7 @@ absl::Status Communicator::Run(Operation& operation, internal::Call* prepared) {
   if (!refusal.ok()) return InContext(operation.name(), refusal);
 
   const auto start = std::chrono::steady_clock::now();
-  internal::Call& call = prepared != nullptr ? *prepared : state_->plain_call;
+  Call& call = prepared != nullptr ? *prepared : state_->plain_call;
   const absl::StatusOr<bool> moved =
       RunOnChannel(operation, call, /*needs_preparing=*/prepared == nullptr);
   const bool complete = moved.ok() && *moved;
@@ -175,7 +175,7 @@ absl::Status Communicator::Run(Operation& operation, internal::Call* prepared) {
 }
 
 absl::StatusOr<bool> Communicator::RunOnChannel(Operation& operation,
-                                                internal::Call& call,
+                                                Call& call,
                                                 bool needs_preparing) {
   Channel& channel = *state_->context.channel;
   absl::StatusOr<bool> moved = false;

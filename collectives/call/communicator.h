@@ -58,13 +58,13 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   absl::Status Run(Operation&& operation) { return Run(operation); }
 
   // The same for an operation that is given as its Build and Describe.
-  absl::Status Call(absl::string_view name, Build build, Describe describe,
-                    std::optional<int> partner = {});
+  absl::Status Run(absl::string_view name, Build build, Describe describe,
+                   std::optional<int> partner = {});
 
   // The two halves of Run, for PreparedCall. Prepare may throw std::bad_alloc.
   // It gives null for an operation that Run would refuse without communicating.
-  std::unique_ptr<internal::Call> Prepare(Operation& operation);
-  absl::Status Run(Operation& operation, internal::Call* prepared);
+  std::unique_ptr<Call> Prepare(Operation& operation);
+  absl::Status Run(Operation& operation, Call* prepared);
 
   // A subgroup of which this rank is a member. Does not communicate: all
   // members pass the same `occasion`, which differs from that of any other
@@ -96,7 +96,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   absl::Status CheckCaller(const Operation& operation) const;
   // As Call::Run, for the thread that has set `busy_`.
-  absl::StatusOr<bool> RunOnChannel(Operation& operation, internal::Call& call,
+  absl::StatusOr<bool> RunOnChannel(Operation& operation, Call& call,
                                     bool needs_preparing);
   int CountSharedPeers() const;
   void Log(absl::string_view operation, const absl::Status& status,

@@ -44,7 +44,7 @@ absl::Status PreparedCall::Run() const {
     return absl::FailedPreconditionError(
         "this PreparedCall is empty or has been moved from");
   }
-  return group_->Call(
+  return group_->Run(
       name_, [](internal::Exchange&) { return internal::OutOfMemory(); },
       [](internal::Signature&) {}, partner_);
 }

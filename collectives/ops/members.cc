@@ -65,7 +65,7 @@ absl::StatusOr<std::optional<ProcessGroup>> ProcessGroup::Subgroup(
     for (const GlobalRank rank : ranks) values.push_back(rank.value());
     signature.Add("the ranks", values);
   };
-  SHARDKIT_RETURN_IF_ERROR(communicator_->Call("Subgroup", build, describe));
+  SHARDKIT_RETURN_IF_ERROR(communicator_->Run("Subgroup", build, describe));
   communicator_->NextOccasion();
   return subgroup;
 }

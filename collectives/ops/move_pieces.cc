@@ -158,7 +158,7 @@ absl::Status MoveKnownPieces(
     SHARDKIT_ASSIGN_OR_RETURN(const auto out, outputs());
     return move.emplace(group, pattern, out).Build(exchange);
   };
-  return group.Call(
+  return group.Run(
       pattern.name, build,
       [&](Signature& signature) { move->Describe(signature); },
       pattern.partner);

@@ -141,7 +141,7 @@ absl::StatusOr<Tensor> ProcessGroup::ReduceScatter(
     out = result;
     return into.Build(exchange);
   };
-  SHARDKIT_RETURN_IF_ERROR(communicator_->Call(
+  SHARDKIT_RETURN_IF_ERROR(communicator_->Run(
       into.name(), build,
       [&](internal::Signature& signature) { into.Describe(signature); }));
   return result;

@@ -47,7 +47,7 @@ absl::Status RunMoves(const ProcessGroup& group, absl::string_view operation,
       if (!spec.empty()) signature.Explain("the spec", spec);
     });
   };
-  return communicator.Call(operation, prepare, describe);
+  return communicator.Run(operation, prepare, describe);
 }
 
 }  // namespace shardkit::internal

@@ -81,13 +81,13 @@ absl::StatusOr<std::vector<std::string>> ShareMetadata(
     strings[rank] = *own;
     return AddAllGather(strings, rank, exchange);
   };
-  SHARDKIT_RETURN_IF_ERROR(group.communicator().Call(
+  SHARDKIT_RETURN_IF_ERROR(group.communicator().Run(
       operation, share_sizes, [&](Signature& signature) {
         signature.Add("the step", "sharing metadata");
         describe(signature);
       }));
   SHARDKIT_RETURN_IF_ERROR(
-      group.communicator().Call(operation, share_bytes, [](Signature&) {}));
+      group.communicator().Run(operation, share_bytes, [](Signature&) {}));
   return strings;
 }
 

@@ -98,7 +98,7 @@ absl::StatusOr<DeviceMesh> DeviceMesh::Create(const ProcessGroup& group,
                       absl::StrJoin(ranks, ", ", absl::StreamFormatter()));
   };
   SHARDKIT_RETURN_IF_ERROR(
-      group.communicator().Call("DeviceMesh::Create", prepare, describe));
+      group.communicator().Run("DeviceMesh::Create", prepare, describe));
   group.communicator().NextOccasion();
   return DeviceMesh(*std::move(mesh), std::move(groups));
 }

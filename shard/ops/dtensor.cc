@@ -89,7 +89,7 @@ absl::StatusOr<DTensor> DTensor::FromLocal(const ProcessGroup& group,
     internal::DescribeLayout(signature, "the layout", result->layout());
   };
   SHARDKIT_RETURN_IF_ERROR(
-      group.communicator().Call("FromLocal", prepare, describe));
+      group.communicator().Run("FromLocal", prepare, describe));
   return *std::move(result);
 }
 

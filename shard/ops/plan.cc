@@ -89,7 +89,7 @@ absl::StatusOr<Plan> Plan::Create(const ProcessGroup& group,
     state->digest = signature.digest();
     return absl::OkStatus();
   };
-  SHARDKIT_RETURN_IF_ERROR(group.communicator().Call(
+  SHARDKIT_RETURN_IF_ERROR(group.communicator().Run(
       "Plan::Create", prepare,
       [&](Signature& signature) { state->Describe(signature); }));
   return Plan(std::move(state));

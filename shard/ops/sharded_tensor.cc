@@ -48,7 +48,7 @@ absl::StatusOr<ShardedTensor> Assemble(
     internal::DescribeLayout(signature, "the shards", result->layout());
   };
   SHARDKIT_RETURN_IF_ERROR(
-      group.communicator().Call(operation, prepare, describe));
+      group.communicator().Run(operation, prepare, describe));
   return *std::move(result);
 }
 

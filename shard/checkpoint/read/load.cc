@@ -84,7 +84,7 @@ class Load {
   };
 
   absl::Status Agree(const absl::Status& own, Describe describe) const {
-    return group_.communicator().Call(
+    return group_.communicator().Run(
         operation_, [&](Exchange&) { return own; }, describe);
   }
 

@@ -45,7 +45,7 @@ class Save {
       : group_(group), path_(path), tensors_(tensors), options_(options) {}
 
   absl::Status Run() {
-    SHARDKIT_RETURN_IF_ERROR(group_.communicator().Call(
+    SHARDKIT_RETURN_IF_ERROR(group_.communicator().Run(
         kOperation, [&](Exchange&) { return Plan(); },
         [&](Signature& signature) { Describe(signature); }));
 
@@ -63,7 +63,7 @@ class Save {
 
     Attempt([&] { return Commit(reports); });
     destination_.reset();  // Unlocks the directory before any rank returns.
-    return group_.communicator().Call(
+    return group_.communicator().Run(
         kOperation, [&](Exchange&) { return status_; }, [](Signature&) {});
   }
 
