@@ -7,6 +7,7 @@
 
 #include "shardkit/collectives/launch/local_ranks.h"
 #include "shardkit/tensor/cuda/cuda.h"
+#include "shardkit/tests/faults/job.h"
 #include "shardkit/tests/support/ranks.h"
 #include "shardkit/tests/support/tensors.h"
 
@@ -30,6 +31,13 @@ void CopyNow(Device device, const std::byte* from, std::byte* to,
   }));
 }
 
+void OnTheLastDevice(absl::FunctionRef<void()> body) {
+  const int last = CudaDeviceCount().value() - 1;
+  Check(SetCudaDevice(last));
+  body();
+  EXPECT_EQ(Runtime().GetDevice().value(), last);
+}
+
 }  // namespace
 
 void GpuTest::SetUp() {
@@ -45,12 +53,11 @@ void GpuTest::SetUp() {
 }
 
 void InOneProcess(absl::FunctionRef<void()> body) {
-  OnRanks(1, [&](const ProcessGroup&) {
-    const int last = CudaDeviceCount().value() - 1;
-    Check(SetCudaDevice(last));
-    body();
-    EXPECT_EQ(Runtime().GetDevice().value(), last);
-  });
+  OnRanks(1, [&](const ProcessGroup&) { OnTheLastDevice(body); });
+}
+
+void InOneProcessThatMayFork(absl::FunctionRef<void()> body) {
+  Job().Run(1, [&](int /*index*/) { OnTheLastDevice(body); });
 }
 
 CudaRuntime& Runtime() { return *internal::GetCudaRuntime().value(); }

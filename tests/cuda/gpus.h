@@ -23,6 +23,10 @@ class GpuTest : public ::testing::Test {
 // Runs `body` in a new process, and checks that it keeps its current device.
 void InOneProcess(absl::FunctionRef<void()> body);
 
+// The same, but without a group's threads. One of those could hold a lock of
+// AddressSanitizer's allocator at the fork, and the child would wait for ever.
+void InOneProcessThatMayFork(absl::FunctionRef<void()> body);
+
 internal::CudaRuntime& Runtime();
 
 // Device `number`, counting round the GPUs that there are.

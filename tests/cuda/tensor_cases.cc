@@ -213,7 +213,7 @@ TEST_F(GpuTensorTest, RefusesWhatIsNotOnTheDeviceItNames) {
 }
 
 TEST_F(GpuTensorTest, RanksForkedAfterCudaWasUsedGetAnErrorAndKeepTheHost) {
-  InOneProcess([] {
+  InOneProcessThatMayFork([] {
     Tensor tensor = Placed(Iota({4}), Gpu(0));
     const auto rank = [&](const ProcessGroup& group) {
       const absl::Status refused = group.AllReduce(tensor);
