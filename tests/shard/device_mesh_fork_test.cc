@@ -7,12 +7,16 @@
 #include "gtest/gtest.h"
 #include "shardkit/shard/device_mesh.h"
 #include "shardkit/tests/support/ranks.h"
+#include "shardkit/tests/support/sanitizers.h"
 #include "shardkit/tests/support/status_matchers.h"
 
 namespace shardkit {
 namespace {
 
 TEST(DeviceMeshAfterFork, TheChildIsRefusedWhateverLockWasHeld) {
+  if (!kMayForkWhileAllocating) {
+    GTEST_SKIP() << "the sanitiser's own locks may not survive the fork";
+  }
   OnRanks(2, [](const ProcessGroup& group) {
     ASSERT_OK_AND_ASSIGN(const DeviceMesh mesh,
                          DeviceMesh::Create(group, {1, 2}));

@@ -40,6 +40,14 @@ inline constexpr bool kThreadSanitizer = true;
 inline constexpr bool kThreadSanitizer = false;
 #endif
 
+// A sanitiser's allocator can deadlock in a child that was forked while another
+// thread was allocating.
+#if defined(SHARDKIT_ADDRESS_SANITIZER) || defined(SHARDKIT_THREAD_SANITIZER)
+inline constexpr bool kMayForkWhileAllocating = false;
+#else
+inline constexpr bool kMayForkWhileAllocating = true;
+#endif
+
 // For a process that ends without running the sanitiser's exit handler.
 inline bool HasLeaked() {
   return __lsan_do_recoverable_leak_check != nullptr &&
