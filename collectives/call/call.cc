@@ -38,10 +38,10 @@ CallContext::CallContext(Transport& transport, uint64_t id,
       agreement(transport, *channel, members, rank, options.chunk_bytes),
       vote_route(agreement) {}
 
-Call::Call(CallContext& context)
+Call::Call(CallContext& context, bool repeated)
     : context_(context),
       scratch_(context.scratch_pool),
-      host_(scratch_, context.copy_thread),
+      host_(scratch_, context.copy_thread, repeated),
       engine_(context.rank, context.size, context.channel->chunk_bytes()) {}
 
 void Call::Prepare(Operation& operation) {

@@ -44,7 +44,8 @@ struct CallContext {
 // prepares afresh for each plain call, reusing its memory.
 class Call {
  public:
-  explicit Call(CallContext& context);
+  // `repeated` is true for a PreparedCall.
+  Call(CallContext& context, bool repeated);
 
   // Never communicates, and may run while the group is in another call. A
   // failure is kept, and is this rank's vote in every run. `operation` must

@@ -53,7 +53,7 @@ struct Communicator::State {
   explicit State(const Communicator& group)
       : context(*group.transport_, group.id_, group.members_, group.rank_,
                 group.options_),
-        plain_call(context) {}
+        plain_call(context, /*repeated=*/false) {}
 
   CallContext context;
   Call plain_call;
@@ -123,7 +123,7 @@ absl::Status Communicator::Run(Operation& operation) {
 
 std::unique_ptr<Call> Communicator::Prepare(Operation& operation) {
   if (!CheckCaller(operation).ok()) return nullptr;
-  auto call = std::make_unique<Call>(state_->context);
+  auto call = std::make_unique<Call>(state_->context, /*repeated=*/true);
   call->Prepare(operation);
   return call;
 }

@@ -2,34 +2,51 @@
 
 #include <system_error>
 
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/signals_blocked.h"
 #include "shardkit/collectives/transport/host/local_copies.h"
 
 namespace shardkit::internal {
+namespace {
+
+void TakeSlices(LocalCopies& copies) {
+  constexpr int64_t kSliceBytes = 2 << 20;
+  while (!copies.done()) copies.Copy(kSliceBytes);
+}
+
+}  // namespace
 
 CopyThread::~CopyThread() {
-  if (!thread_.joinable()) return;
+  if (!kept_.joinable()) return;
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
   changed_.notify_all();
-  thread_.join();
+  kept_.join();
 }
 
-bool CopyThread::EnsureStarted() {
+bool CopyThread::EnsureKept() {
   const std::lock_guard lock(mutex_);
-  if (thread_.joinable()) return true;
+  if (kept_.joinable()) return true;
   try {
     const AllSignalsBlocked inherited_by_the_thread;
-    thread_ = std::thread(&CopyThread::Run, this);
+    kept_ = std::thread(&CopyThread::Run, this);
   } catch (const std::system_error&) {
     return false;
   }
   return true;
 }
 
-void CopyThread::Help(LocalCopies& copies) {
+void CopyThread::Help(LocalCopies& copies, bool with_kept_thread) {
+  if (!with_kept_thread) {
+    CatchExceptions([&] {
+      const AllSignalsBlocked inherited_by_the_thread;
+      temporary_ = std::thread([&copies] { TakeSlices(copies); });
+      return absl::OkStatus();
+    }).IgnoreError();
+    return;
+  }
   {
     const std::lock_guard lock(mutex_);
     work_ = &copies;
@@ -38,19 +55,19 @@ void CopyThread::Help(LocalCopies& copies) {
 }
 
 void CopyThread::Join() {
+  if (temporary_.joinable()) return temporary_.join();
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return work_ == nullptr; });
 }
 
 void CopyThread::Run() {
-  constexpr int64_t kSliceBytes = 2 << 20;
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [&] { return work_ != nullptr || stopping_; });
     if (stopping_) return;
     LocalCopies& copies = *work_;
     lock.unlock();
-    while (!copies.done()) copies.Copy(kSliceBytes);
+    TakeSlices(copies);
     lock.lock();
     work_ = nullptr;
     changed_.notify_all();

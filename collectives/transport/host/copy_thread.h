@@ -9,18 +9,22 @@ namespace shardkit::internal {
 
 class LocalCopies;
 
-// A group's second thread for copies within the rank. It is started when a call
-// that wants it is first prepared, and sleeps in between.
+// A group's second thread for copies within the rank.
+//
+// A prepared run must not allocate, so it wakes a thread that the group keeps.
+// A plain call starts one of its own, which measures up to a tenth faster when
+// the threads outnumber the cores.
 class CopyThread {
  public:
   ~CopyThread();
 
-  // Returns whether the thread runs. Without it calls are only slower. Any
-  // thread may call this.
-  bool EnsureStarted();
+  // Starts the thread that is kept, and returns whether it runs. Any thread may
+  // call this.
+  bool EnsureKept();
 
-  // The thread works on `copies` until none are left, which Join waits for.
-  void Help(LocalCopies& copies);
+  // Has the kept thread, or a new one, work on `copies` until none are left,
+  // which Join waits for. If a new one cannot start, the caller does them all.
+  void Help(LocalCopies& copies, bool with_kept_thread);
   void Join();
 
  private:
@@ -30,7 +34,8 @@ class CopyThread {
   std::condition_variable changed_;
   LocalCopies* work_ = nullptr;
   bool stopping_ = false;
-  std::thread thread_;
+  std::thread kept_;
+  std::thread temporary_;
 };
 
 }  // namespace shardkit::internal

@@ -46,15 +46,16 @@ struct HostAccess::Queue {
   } writer;
 };
 
-HostAccess::HostAccess(Scratch& scratch, CopyThread& copy_thread)
-    : scratch_(scratch), copy_thread_(copy_thread) {}
+HostAccess::HostAccess(Scratch& scratch, CopyThread& copy_thread, bool repeated)
+    : scratch_(scratch), copy_thread_(copy_thread), repeated_(repeated) {}
 
 HostAccess::~HostAccess() = default;
 
 void HostAccess::Prepare(const Exchange& exchange) {
   helped_ = nullptr;
   for (const Stage& stage : exchange.stages()) {
-    if (LocalCopies::WantsHelp(stage) && copy_thread_.EnsureStarted()) {
+    if (LocalCopies::WantsHelp(stage) &&
+        (!repeated_ || copy_thread_.EnsureKept())) {
       helped_ = &stage;
       return;
     }
@@ -81,7 +82,7 @@ StreamWriter& HostAccess::WriterFor(const StreamUse& use) {
 }
 
 void HostAccess::BeginStage(const Stage& stage) {
-  copies_.Begin(stage, &stage == helped_ ? &copy_thread_ : nullptr);
+  copies_.Begin(stage, &stage == helped_ ? &copy_thread_ : nullptr, repeated_);
 }
 
 bool HostAccess::CopyInGap(int64_t bytes) {

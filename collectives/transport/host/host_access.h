@@ -16,10 +16,11 @@ namespace shardkit::internal {
 // and packs any other into a slot of `scratch`. Nothing here can fail.
 class HostAccess final : public TensorAccess {
  public:
-  HostAccess(Scratch& scratch, CopyThread& copy_thread);
+  // `repeated` says that the call is prepared for many runs.
+  HostAccess(Scratch& scratch, CopyThread& copy_thread, bool repeated);
   ~HostAccess() override;
 
-  // Starts the copy thread if the exchange will want it.
+  // Decides which stage, if any, uses the copy thread.
   void Prepare(const Exchange& exchange);
 
   StreamReader& ReaderFor(const StreamUse& use) override;
@@ -44,6 +45,7 @@ class HostAccess final : public TensorAccess {
 
   Scratch& scratch_;
   CopyThread& copy_thread_;
+  const bool repeated_;
   const Stage* helped_ = nullptr;  // The stage that uses that thread, if any.
   std::vector<std::unique_ptr<Queue>> queues_;
   LocalCopies copies_;

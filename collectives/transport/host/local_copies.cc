@@ -14,13 +14,14 @@ bool LocalCopies::WantsHelp(const Stage& stage) {
   return bytes >= kWorthAThreadBytes;
 }
 
-void LocalCopies::Begin(const Stage& stage, CopyThread* helper) {
+void LocalCopies::Begin(const Stage& stage, CopyThread* helper,
+                        bool with_kept_thread) {
   copies_ = &stage.host_copies();
   next_ = 0;
   offset_ = 0;
   done_.store(copies_->empty(), std::memory_order_relaxed);
   helper_ = helper;
-  if (has_helper()) helper_->Help(*this);
+  if (has_helper()) helper_->Help(*this, with_kept_thread);
 }
 
 void LocalCopies::End() {

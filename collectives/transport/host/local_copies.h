@@ -20,8 +20,8 @@ class LocalCopies {
   // the root has twice the work of any other rank, whose cores are then idle.
   static bool WantsHelp(const Stage& stage);
 
-  // `helper` may be null.
-  void Begin(const Stage& stage, CopyThread* helper);
+  // `helper` may be null. The last argument is as for CopyThread::Help.
+  void Begin(const Stage& stage, CopyThread* helper, bool with_kept_thread);
 
   // Drops the slices that nobody has taken, and waits for the others.
   void End();
