@@ -17,7 +17,7 @@ namespace shardkit::internal {
 //
 // New files are written in a hidden subdirectory. For a moment every name that
 // changes is a link through one switch, which goes from the old files to the
-// new; then the files move to their names. docs/checkpoints.md has the steps.
+// new; then the files move to their names. docs/saving.md has the steps.
 class DirectorySwap {
  public:
   // Creates the directory if need be, locks it, and tidies up after any save

@@ -1,7 +1,8 @@
 #ifndef SHARDKIT_SHARD_CHECKPOINT_FORMAT_SHARDKIT_MANIFEST_H_
 #define SHARDKIT_SHARD_CHECKPOINT_FORMAT_SHARDKIT_MANIFEST_H_
 
-// What Shardkit adds to PyTorch's per-rank files; see docs/checkpoints.md.
+// What Shardkit adds to PyTorch's per-rank files. The format is described in
+// docs/checkpoint_formats.md.
 
 #include <cstdint>
 #include <map>

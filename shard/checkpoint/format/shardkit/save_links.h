@@ -6,7 +6,7 @@
 
 // What a save that is under way, or was killed, leaves in a directory: a hidden
 // subdirectory, and symbolic links that lead through its "current" link, the
-// switch, to the old files or the new. docs/checkpoints.md has the steps.
+// switch, to the old files or the new. docs/saving.md has the steps.
 // A `directory` here is empty or ends in a slash.
 namespace shardkit::internal {
 
