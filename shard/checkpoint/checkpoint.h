@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "shardkit/base/rank.h"
+#include "shardkit/shard/checkpoint/plain_value.h"
 #include "shardkit/shard/spec/layout.h"
 #include "shardkit/shard/spec/tensor_dict.h"
 #include "shardkit/tensor/box.h"
@@ -33,7 +34,7 @@ const Catalog& CatalogOf(const Checkpoint& checkpoint);
 // Errors name the file and the tensor:
 //  - NotFound, PermissionDenied and the like if the path cannot be read.
 //  - InvalidArgument if it is something else, such as a Git LFS pointer, a
-//    pickle, a GGUF file, or a directory that is empty or whose first save was
+//    GGUF file, or a directory that is empty or whose first save was
 //    interrupted; or if tensors that are asked for are missing or of another
 //    shape or dtype, in which case it lists all.
 //  - DataLoss for a gap, an overlap, a failed checksum, or a file that is
@@ -41,14 +42,16 @@ const Catalog& CatalogOf(const Checkpoint& checkpoint);
 //  - FailedPrecondition if tied weights turn out to differ, or if a target cuts
 //    a stored shard inside a byte.
 //  - ResourceExhausted if memory runs out.
-//  - Unimplemented for a later version of the format.
+//  - Unimplemented for a later version of the format, or a kind of PyTorch file
+//    that is not read, such as TorchScript.
 // Targets are untouched after InvalidArgument, and unspecified after the
 // others.
 class Checkpoint {
  public:
-  // Takes a safetensors file, a Hugging Face directory or its index, or a
-  // directory of per-rank files from PyTorch or SaveCheckpoint. Reads every
-  // header and no data, and checks that the shards tile each tensor.
+  // Takes a file from safetensors or torch.save, a Hugging Face directory or
+  // its index, PyTorch's distributed checkpoint, or a directory of per-rank
+  // files from PyTorch or SaveCheckpoint. Reads no tensor's data, and checks
+  // that the shards tile each tensor. No code in a pickle is ever run.
   static absl::StatusOr<Checkpoint> Open(const std::string& path);
 
   // With their global shapes.
@@ -56,6 +59,15 @@ class Checkpoint {
 
   // The files' "__metadata__", less any key on which two of them differ.
   const std::map<std::string, std::string>& metadata() const;
+
+  // What was saved beside the tensors, such as steps and learning rates. Nested
+  // state has dotted names, as its tensors do.
+  const std::map<std::string, PlainValue>& values() const;
+
+  // What is suspect or left out, though the checkpoint opened: a file that its
+  // index omits, say, or a sparse tensor. Each names the cause and the way out,
+  // and is safe to print. Show them to your user.
+  const std::vector<std::string>& warnings() const;
 
   // Whole tensors, on the cpu: all of them, or some.
   absl::StatusOr<TensorDict> ReadAll() const;

@@ -43,6 +43,7 @@ absl::Status BlockReader::ReadAndVerify(const StoredShard& shard, int64_t begin,
   SHARDKIT_ASSIGN_OR_RETURN(const InputFile* file, File(shard.file));
   SHARDKIT_RETURN_IF_ERROR(
       file->Read(shard.position + begin, end - begin, out));
+  bytes_read_ += end - begin;
   const int64_t block = catalog_.block_bytes;
   if (block == 0) return absl::OkStatus();
   const absl::string_view data(reinterpret_cast<const char*>(out), end - begin);

@@ -32,6 +32,9 @@ class BlockReader {
   void Keep(const StoredShard& shard, int64_t begin, const std::byte* block);
   void ForgetAll();
 
+  // Of tensors' data, from the files, so far.
+  int64_t bytes_read() const { return bytes_read_; }
+
  private:
   struct KeptBlock {
     int64_t begin;
@@ -45,6 +48,7 @@ class BlockReader {
   const Catalog& catalog_;
   std::map<size_t, InputFile> open_;
   std::map<const StoredShard*, KeptBlock> kept_;
+  int64_t bytes_read_ = 0;
 };
 
 }  // namespace shardkit::internal

@@ -124,7 +124,11 @@ absl::Status CatalogBuilder::AddShard(const SafetensorsEntry& entry,
 void CatalogBuilder::MergeMetadata(
     std::map<std::string, std::string> metadata) {
   for (auto& [key, value] : metadata) {
-    if (IsReservedKey(key)) continue;
+    if (key == kChecksumsKey || key == kShardingInfoKey) continue;
+    if (IsReservedKey(key)) {
+      catalog_.reserved.try_emplace(key, std::move(value));
+      continue;
+    }
     const auto [kept, is_new] = catalog_.metadata.try_emplace(key, value);
     if (!is_new && kept->second != value) disputed_keys_.insert(key);
   }

@@ -63,6 +63,14 @@ const std::map<std::string, std::string>& Checkpoint::metadata() const {
   return contents_->catalog.metadata;
 }
 
+const std::map<std::string, PlainValue>& Checkpoint::values() const {
+  return contents_->catalog.values;
+}
+
+const std::vector<std::string>& Checkpoint::warnings() const {
+  return contents_->catalog.warnings;
+}
+
 absl::StatusOr<TensorDict> Checkpoint::ReadAll() const {
   return internal::CatchExceptions([&]() -> absl::StatusOr<TensorDict> {
     std::vector<std::string> names;

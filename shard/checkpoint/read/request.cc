@@ -17,7 +17,11 @@ absl::Status CheckRequests(const Catalog& catalog,
   std::vector<std::string> problems;
   for (const auto& [name, type] : requests) {
     const auto found = catalog.tensors.find(name);
-    if (found == catalog.tensors.end()) {
+    if (const auto other = catalog.unsupported.find(name);
+        other != catalog.unsupported.end()) {
+      problems.push_back(absl::StrCat(Quote(name), " is ", other->second,
+                                      ", which cannot be read"));
+    } else if (found == catalog.tensors.end()) {
       problems.push_back(absl::StrCat(Quote(name), " is missing"));
     } else if (const TensorType stored = {found->second.dtype,
                                           found->second.shape};

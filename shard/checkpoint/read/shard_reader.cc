@@ -179,7 +179,7 @@ absl::Status ShardReader::ReadToHost(const std::string& name,
                                      absl::Span<const Box> boxes,
                                      absl::Span<const TensorView> outs,
                                      bool more_follow) {
-  const StoredTensor& tensor = catalog_.tensors.at(name);
+  const StoredTensor& tensor = catalog_.TensorNamed(name);
   if (std::exchange(last_tensor_, &tensor) != &tensor) blocks_.ForgetAll();
   std::vector<std::pair<int, size_t>> overlaps;  // A shard, and a box.
   for (size_t i = 0; i < boxes.size(); ++i) {
@@ -273,7 +273,7 @@ absl::Status ShardReader::ForEachSlab(
 absl::Status ShardReader::ForEachSlab(const std::string& name,
                                       absl::Span<const Box> boxes,
                                       ConsumeSlab consume) {
-  const DType dtype = catalog_.tensors.at(name).dtype;
+  const DType dtype = catalog_.TensorNamed(name).dtype;
   const auto can_be_cut = [&](const Box& box) {
     return RowsAreWholeBytes(box, dtype);
   };

@@ -56,6 +56,9 @@ class ShardReader {
   absl::Status ReadSlab(const std::string& name, const Box& slab,
                         const TensorView& out);
 
+  // Of tensors' data, from the files, so far.
+  int64_t bytes_read() const { return blocks_.bytes_read(); }
+
  private:
   struct Cursor;
 
