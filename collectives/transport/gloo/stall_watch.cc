@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "shardkit/base/interruption.h"
 #include "shardkit/base/rank_list.h"
 #include "shardkit/base/status_macros.h"
 
@@ -38,6 +39,10 @@ StallWatch::~StallWatch() { monitor_.NoteWaiting(-1); }
 
 absl::Status StallWatch::Check() {
   SHARDKIT_RETURN_IF_ERROR(monitor_.status());
+  if (InterruptionScope::CallerGivesUp()) {
+    return monitor_.Fail(absl::AbortedError(
+        absl::StrCat("rank ", connections_.rank(), " was interrupted")));
+  }
   const auto now = std::chrono::steady_clock::now();
   const absl::Duration gap =
       std::min(absl::FromChrono(now - checked_), kLongestCountedGap);
