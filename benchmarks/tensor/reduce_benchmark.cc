@@ -29,10 +29,10 @@ void Step(benchmark::State& state, const Reducer& reducer, int64_t divisor) {
 void Register(DType dtype, ReduceOp op, InstructionSet set) {
   const absl::StatusOr<Reducer> reducer = Reducer::Create(dtype, op, set);
   if (!reducer.ok()) return;
-  const bool best = set == InstructionSet::kBest;
+  const bool best = set == BestInstructionSet();
   auto* const added = benchmark::RegisterBenchmark(
-      absl::StrCat(DTypeName(dtype), "/", ReduceOpName(op),
-                   best ? "/best" : "/portable")
+      absl::StrCat(DTypeName(dtype), "/", ReduceOpName(op), "/",
+                   InstructionSetName(set))
           .c_str(),
       Step, *reducer, op == ReduceOp::kAvg ? 3 : 1);
   added->Unit(benchmark::kMicrosecond)->Arg(kInCache);
@@ -44,8 +44,9 @@ void RegisterAll() {
                       DType::kC64, DType::kI32, DType::kU8, DType::kBool}) {
     for (ReduceOp op : {ReduceOp::kSum, ReduceOp::kAvg, ReduceOp::kProduct,
                         ReduceOp::kMax, ReduceOp::kBitXor}) {
-      Register(dtype, op, InstructionSet::kBest);
-      Register(dtype, op, InstructionSet::kPortable);
+      for (InstructionSet set : AvailableInstructionSets()) {
+        Register(dtype, op, set);
+      }
     }
   }
 }

@@ -11,10 +11,20 @@ bool AddendWriter::IsOwn(int position) const {
          team[position] == shared_.rank;
 }
 
-void AddendWriter::Expect(const Stream& stream, const Message& first) {
+const Stream& AddendWriter::ResultStream() const {
+  return shared_.reduction->reducer.widens() ? shared_.incoming->wide
+                                             : shared_.incoming->stream;
+}
+
+Stream::Message AddendWriter::ResultMessage(const Message& addends) const {
+  if (!shared_.reduction->reducer.widens()) return addends;
+  return {addends.range, 2 * addends.offset, 2 * addends.size};
+}
+
+void AddendWriter::Expect(const Stream&, const Message& first) {
   const int first_remote = IsOwn(0) ? 1 : 0;
   if (position_ != first_remote) return;
-  shared_.result->Expect(stream, first);
+  shared_.result->Expect(ResultStream(), ResultMessage(first));
   if (shared_.own != nullptr) shared_.own->Expect(shared_.incoming->own, first);
 }
 
@@ -49,18 +59,20 @@ void AddendWriter::Write(const Stream&, const Message& message,
 void AddendWriter::Fold(const Message& message, const std::byte* so_far,
                         int position, const std::byte* addend) {
   const auto& [reducer, divisor] = *shared_.reduction;
-  const Stream& result = shared_.incoming->stream;
+  const Stream& result = ResultStream();
+  const Message place = ResultMessage(message);
   const bool last =
       position + 1 == static_cast<int>(shared_.incoming->team.size());
-  std::byte* const loan =
-      last ? shared_.result->Lend(result, message) : nullptr;
-  std::byte* const out = loan != nullptr ? loan : last ? packed() : sums();
+  std::byte* const loan = last ? shared_.result->Lend(result, place) : nullptr;
+  std::byte* const out = loan != nullptr             ? loan
+                         : last && !reducer.widens() ? packed()
+                                                     : sums();
   reducer.Step(so_far, addend, out, message.size / reducer.element_bytes(),
                /*first=*/position == 1, last, divisor);
   if (loan != nullptr) {
-    shared_.result->Accept(result, message, loan);
+    shared_.result->Accept(result, place, loan);
   } else if (last) {
-    shared_.result->Write(result, message, out);
+    shared_.result->Write(result, place, out);
   }
 }
 

@@ -55,6 +55,10 @@ class AddendWriter final : public StreamWriter {
 
   bool IsOwn(int position) const;
 
+  // Where the results of a message of addends go.
+  const Stream& ResultStream() const;
+  Message ResultMessage(const Message& addends) const;
+
   template <typename Use>
   void WithOwnAddend(const Message& message, Use use);
 

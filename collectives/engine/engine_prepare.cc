@@ -125,6 +125,10 @@ AddendWriter::Shared Engine::PrepareTeam(const Stage& stage,
                                          const Stage::Incoming& incoming,
                                          Scratch& scratch) {
   const int64_t largest = std::min(incoming.stream.size(), chunk_bytes_);
+  const StreamUse result =
+      stage.reduction()->reducer.widens()
+          ? StreamUse{&incoming.wide, 2 * largest, kReducedResults, 0}
+          : StreamUse{&incoming.stream, largest, kReducedResults, 0};
   return {
       &*stage.reduction(),
       &incoming,
@@ -132,7 +136,7 @@ AddendWriter::Shared Engine::PrepareTeam(const Stage& stage,
       incoming.own.size() == 0
           ? nullptr
           : &access_->ReaderFor({&incoming.own, largest, kOwnAddends, 0}),
-      &access_->WriterFor({&incoming.stream, largest, kReducedResults, 0}),
+      &access_->WriterFor(result),
       &scratch.Require(kRunningResult, AddendWriter::kRunningSlots, largest)};
 }
 

@@ -23,6 +23,7 @@ void Stage::Incoming::Clear() {
   team.clear();
   stream.Clear();
   own.Clear();
+  wide.Clear();
 }
 
 void Stage::Send(int peer, ByteRange from) {
@@ -64,6 +65,11 @@ void Stage::Reduce(absl::Span<const int> team, std::optional<ByteRange> own,
   Incoming& incoming = EntryFor(team.front(), incoming_index_, incoming_);
   if (incoming.team.empty()) incoming.team.assign(team.begin(), team.end());
   if (own) Append(incoming.own, *std::move(own));
+  if (reduction_ && reduction_->reducer.widens()) {
+    incoming.wide.Append(to);
+    to.bytes = to.bytes.As(reduction_->reducer.dtype());
+    to.part = {to.part.begin / 2, to.part.end / 2};
+  }
   Append(incoming.stream, std::move(to));
 }
 

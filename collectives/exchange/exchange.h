@@ -40,6 +40,10 @@ class Stage {
     std::vector<int> team;  // For a copy, just the sender.
     Stream stream;
     Stream own;  // This rank's addends, if it is in the team.
+    // If the reducer widens, the F32 bytes of the results. `stream` then only
+    // says how the addends are cut, and each of its messages is twice that
+    // here.
+    Stream wide;
 
     void Clear();
   };
@@ -49,7 +53,8 @@ class Stage {
     StridedArray to;
   };
 
-  // For a stage that copies. The peer is never this rank.
+  // For a stage that copies. The peer is never this rank. Copy casts if the
+  // dtypes differ, for which CanCast must hold.
   void Send(int peer, ByteRange from);
   void Receive(int peer, ByteRange to);
   void Copy(const StridedArray& from, const StridedArray& to);
@@ -62,6 +67,8 @@ class Stage {
   // which their addends are combined, and no rank is in two teams. The reducing
   // rank calls Reduce, and each other member calls Contribute. If the reducing
   // rank is a member it passes `own`, which may be the very same bytes as `to`.
+  // SetReduction comes first. If its reducer widens, `to` is F32 and has twice
+  // the bytes of an addend.
   void SetReduction(const Reduction& reduction) { reduction_ = reduction; }
   void Contribute(int peer, int team_leader, int position, ByteRange from);
   void Reduce(absl::Span<const int> team, std::optional<ByteRange> own,

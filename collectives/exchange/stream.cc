@@ -8,6 +8,7 @@ namespace shardkit::internal {
 void Stream::Append(ByteRange range) {
   size_ += range.part.size();
   on_device_ |= range.bytes.on_device();
+  casts_on_device_ |= range.bytes.on_device() && range.bytes.casts();
   ranges_.push_back(std::move(range));
 }
 
@@ -15,6 +16,7 @@ void Stream::Clear() {
   ranges_.clear();
   size_ = 0;
   on_device_ = false;
+  casts_on_device_ = false;
 }
 
 Stream::Message Stream::Next(const Message& previous,

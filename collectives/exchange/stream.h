@@ -19,6 +19,14 @@ struct ByteRange {
   ByteRange(const StridedArray& tensor, Relay::Range part)
       : bytes(tensor), part(part) {}
 
+  // These travel as `wire`, for which CanCast holds: Pack casts to it and
+  // Unpack from it. `part` counts its bytes, and splits no element, as a
+  // Relay's never does. Both ends of a cast take WireDType.
+  ByteRange(const StridedArray& tensor, DType wire)
+      : bytes(ByteView(tensor).As(wire)), part{0, bytes.size()} {}
+  ByteRange(const StridedArray& tensor, DType wire, Relay::Range part)
+      : bytes(ByteView(tensor).As(wire)), part(part) {}
+
   ByteView bytes;
   Relay::Range part;
 };
@@ -44,13 +52,17 @@ class Stream {
   // Whether any range is on a CUDA device, where Pack and Unpack cannot reach.
   bool on_device() const { return on_device_; }
 
+  // Whether any range on a device casts.
+  bool casts_on_device() const { return casts_on_device_; }
+
   // The whole stream as one message.
   Message All() const { return {0, 0, size_}; }
 
   // The message after `previous`, which is empty at the end. Start from an
   // empty one. Large ranges are cut into messages of their own, so that they
   // can travel straight between tensors; small ones are packed together. Cuts
-  // depend on sizes alone, so both ends make the same.
+  // depend on sizes alone, so both ends make the same. They split no element,
+  // since `chunk_bytes` is a multiple of 64.
   Message Next(const Message& previous, int64_t chunk_bytes) const;
 
   // The message's memory if it is one run, otherwise null.
@@ -81,6 +93,7 @@ class Stream {
   std::vector<ByteRange> ranges_;
   int64_t size_ = 0;
   bool on_device_ = false;
+  bool casts_on_device_ = false;
 };
 
 }  // namespace shardkit::internal

@@ -4,7 +4,10 @@
 #include <utility>
 
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/status_macros.h"
 #include "shardkit/tensor/cuda/kernel_plan.h"
+#include "shardkit/tensor/cuda/memory.h"
+#include "shardkit/tensor/kernels/cast.h"
 #include "shardkit/tensor/kernels/copy_loop.h"
 
 namespace shardkit::internal {
@@ -13,6 +16,8 @@ namespace {
 // CUDA's 2-D copy has a fixed cost for each row, so our kernel is used for rows
 // of fewer bytes than this.
 constexpr int64_t kMin2DWidth = 512;
+
+constexpr int64_t kUncastBytes = 1 << 20;
 
 bool Fits2D(const CopyLoop& loop, int64_t max_pitch) {
   if (loop.axes.size() != 1 || loop.run < kMin2DWidth) return false;
@@ -63,11 +68,38 @@ void CopyQueue::Start(int device, const CopyLoop& loop, const std::byte* from,
   });
 }
 
+absl::Status CopyQueue::ReserveForCasts() {
+  if (uncast_ == nullptr) {
+    SHARDKIT_ASSIGN_OR_RETURN(uncast_, LeasePinned(kUncastBytes));
+  }
+  return absl::OkStatus();
+}
+
+void CopyQueue::ForEachCastPiece(
+    const ByteView& view, int64_t count,
+    absl::FunctionRef<void(int64_t, int64_t)> visit) {
+  status_.Update(ReserveForCasts());
+  const int64_t step =
+      kUncastBytes / BitWidth(view.stored_dtype()) * BitWidth(view.dtype());
+  for (int64_t at = 0; at < count && status_.ok(); at += step) {
+    visit(at, std::min(step, count - at));
+  }
+}
+
 // The kernel writes and reads pinned memory itself, in the order of the stream,
 // so packing needs neither scratch on the device nor a second copy.
 void CopyQueue::Pack(const ByteView& view, int64_t begin, int64_t count,
                      std::byte* out) {
   if (!view.on_device()) return view.Pack(begin, count, out);
+  if (view.casts()) {
+    return ForEachCastPiece(view, count, [&](int64_t at, int64_t bytes) {
+      Pack(view.As(view.stored_dtype()), view.StoredBytes(begin + at),
+           view.StoredBytes(bytes), uncast_.get());
+      WaitForAll();
+      CastElements(view.stored_dtype(), uncast_.get(), view.dtype(), out + at,
+                   8 * bytes / BitWidth(view.dtype()));
+    });
+  }
   view.ForEachBox(begin, count,
                   [&](CopyLoop& loop, std::byte* first, int64_t at) {
                     MergeAxes(loop);
@@ -78,6 +110,15 @@ void CopyQueue::Pack(const ByteView& view, int64_t begin, int64_t count,
 void CopyQueue::Unpack(const ByteView& view, int64_t begin, int64_t count,
                        const std::byte* in) {
   if (!view.on_device()) return view.Unpack(begin, count, in);
+  if (view.casts()) {
+    return ForEachCastPiece(view, count, [&](int64_t at, int64_t bytes) {
+      WaitForAll();
+      CastElements(view.dtype(), in + at, view.stored_dtype(), uncast_.get(),
+                   8 * bytes / BitWidth(view.dtype()));
+      Unpack(view.As(view.stored_dtype()), view.StoredBytes(begin + at),
+             view.StoredBytes(bytes), uncast_.get());
+    });
+  }
   view.ForEachBox(begin, count,
                   [&](CopyLoop& loop, std::byte* first, int64_t at) {
                     Reverse(loop);

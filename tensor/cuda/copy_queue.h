@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "shardkit/tensor/cuda/stream_pool.h"
 #include "shardkit/tensor/kernels/byte_view.h"
+#include "shardkit/tensor/memory/allocator.h"
 #include "shardkit/tensor/strided_array.h"
 
 namespace shardkit::internal {
@@ -27,13 +28,18 @@ class CopyQueue {
   using Fence = uint64_t;
 
   // As the methods of ByteView, to and from memory of LeasePinned. A view in
-  // host memory is copied at once.
+  // host memory is copied at once. The host does all casts, so for a view on a
+  // device that casts, they wait for the device.
   void Pack(const ByteView& view, int64_t begin, int64_t count, std::byte* out);
   void Unpack(const ByteView& view, int64_t begin, int64_t count,
               const std::byte* in);
 
-  // Takes two arrays on one device, with any strides. It also takes contiguous
-  // arrays of which one is on a device, and the other pinned or on a second.
+  // Gets the pinned memory for such casts now, rather than at the first one.
+  absl::Status ReserveForCasts();
+
+  // Takes two arrays of one dtype on one device, with any strides. It also
+  // takes contiguous arrays of which one is on a device, and the other pinned
+  // or on a second.
   void Copy(const StridedArray& from, const StridedArray& to);
 
   // Repeats `size` bytes, a power of two up to 16, over an array on a device.
@@ -62,6 +68,13 @@ class CopyQueue {
   void Start(int device, const CopyLoop& loop, const std::byte* from,
              std::byte* to, bool within_device);
 
+  // Calls visit(at, count) for pieces of `count` of a view's bytes, each of
+  // which fits `uncast_`.
+  void ForEachCastPiece(
+      const ByteView& view, int64_t count,
+      absl::FunctionRef<void(int64_t at, int64_t count)> visit);
+
+  Block uncast_;  // Elements as the device has them. Outlives the lanes.
   std::vector<Lane> lanes_;  // One for each device that has been used.
   std::deque<Marker> markers_;
   Fence last_fence_ = 0;

@@ -20,14 +20,16 @@ bool IsReachable(const StridedArray& array) {
 }
 
 bool IsDirect(const StridedArray& from, const StridedArray& to) {
+  if (from.dtype() != to.dtype()) return false;
   return from.device() == to.device() ||
          (from.is_contiguous() && to.is_contiguous() && IsReachable(from) &&
           IsReachable(to));
 }
 
 // Whether `from` is a single element in host memory, repeated by strides of 0.
-bool IsFill(const StridedArray& from) {
-  return from.device().is_cpu() && BitWidth(from.dtype()) % 8 == 0 &&
+bool IsFill(const StridedArray& from, const StridedArray& to) {
+  return from.device().is_cpu() && from.dtype() == to.dtype() &&
+         BitWidth(from.dtype()) % 8 == 0 &&
          std::all_of(from.strides().begin(), from.strides().end(),
                      [](int64_t stride) { return stride == 0; });
 }
@@ -36,7 +38,12 @@ bool IsFill(const StridedArray& from) {
 
 absl::Status DeviceCopier::Reserve(const StridedArray& from,
                                    const StridedArray& to) {
-  if (slots_ != nullptr || from.device() == to.device() || IsFill(from)) {
+  const bool casts = from.dtype() != to.dtype();
+  if (casts && from.device().is_cuda() && to.device().is_cuda()) {
+    SHARDKIT_RETURN_IF_ERROR(reads_.ReserveForCasts());
+  }
+  if (slots_ != nullptr || (!casts && from.device() == to.device()) ||
+      IsFill(from, to)) {
     return absl::OkStatus();
   }
   SHARDKIT_ASSIGN_OR_RETURN(slots_, LeasePinned(kSlots * kChunkBytes));
@@ -44,10 +51,12 @@ absl::Status DeviceCopier::Reserve(const StridedArray& from,
 }
 
 void DeviceCopier::Add(const StridedArray& from, const StridedArray& to) {
-  if (IsFill(from))
+  if (IsFill(from, to))
     return direct_.Fill(to, from.data(), BitWidth(from.dtype()) / 8);
   if (IsDirect(from, to)) return direct_.Copy(from, to);
-  jobs_.push_back({ByteView(from), ByteView(to)});
+  // A side in host memory casts as it is copied, with no pass of its own.
+  const DType staged = (to.device().is_cpu() ? from : to).dtype();
+  jobs_.push_back({ByteView(from).As(staged), ByteView(to).As(staged)});
 }
 
 std::optional<DeviceCopier::Chunk> DeviceCopier::StartChunk() {

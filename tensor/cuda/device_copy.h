@@ -2,7 +2,8 @@
 #define SHARDKIT_TENSOR_CUDA_DEVICE_COPY_H_
 
 // Copies of which at least one side is on a CUDA device. Arrays have passed
-// CheckAccessible, and do not share memory.
+// CheckAccessible, and do not share memory. If their dtypes differ, CanCast
+// holds, and the host casts them a chunk at a time.
 
 #include <array>
 #include <cstddef>

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/types/span.h"
+#include "shardkit/tensor/kernels/cast.h"
 #include "shardkit/tensor/kernels/strided_copy.h"
 #include "shardkit/tensor/kernels/uncached_stores.h"
 
@@ -82,15 +83,45 @@ auto UnpackFrom(const std::byte* in, Stores stores) {
   };
 }
 
+// The size of so many bytes of `from` elements, once they are cast to `to`.
+int64_t CastBytes(int64_t bytes, DType from, DType to) {
+  return bytes / (BitWidth(from) / 8) * (BitWidth(to) / 8);
+}
+
+void CastSlice(const StridedArray& from, const StridedArray& to, int64_t begin,
+               int64_t end) {
+  const DType packed = (to.is_contiguous() ? to : from).dtype();
+  begin = CastBytes(begin, from.dtype(), packed);
+  const int64_t count = CastBytes(end, from.dtype(), packed) - begin;
+  if (to.is_contiguous()) {
+    ByteView(from).As(packed).Pack(begin, count, MutableData(to) + begin);
+  } else {
+    ByteView(to).As(packed).Unpack(begin, count, from.data() + begin);
+  }
+}
+
 }  // namespace
 
 ByteView::ByteView(const StridedArray& array)
     : data_(MutableData(array)),
       size_(array.num_bytes()),
-      device_(array.device().is_cuda() ? array.device().index() : -1) {
+      device_(array.device().is_cuda() ? array.device().index() : -1),
+      dtype_(array.dtype()),
+      stored_dtype_(array.dtype()) {
   const CopyLoop loop = PackingLoop(array);
   axes_.assign(loop.axes.begin(), loop.axes.end());
   run_ = loop.run;
+}
+
+ByteView ByteView::As(DType dtype) const {
+  ByteView view = *this;
+  if (dtype != dtype_) view.size_ = CastBytes(size_, dtype_, dtype);
+  view.dtype_ = dtype;
+  return view;
+}
+
+int64_t ByteView::StoredBytes(int64_t bytes) const {
+  return CastBytes(bytes, dtype_, stored_dtype_);
 }
 
 void ByteView::ForEachBox(int64_t begin, int64_t count, VisitBox visit) const {
@@ -98,19 +129,36 @@ void ByteView::ForEachBox(int64_t begin, int64_t count, VisitBox visit) const {
 }
 
 void ByteView::Pack(int64_t begin, int64_t count, std::byte* out) const {
-  ForEachBox(begin, count, PackInto(out, Stores::kCached));
+  if (!casts()) return ForEachBox(begin, count, PackInto(out, Stores::kCached));
+  ForEachBox(StoredBytes(begin), StoredBytes(count),
+             [&](CopyLoop& loop, std::byte* first, int64_t at) {
+               StridedCast(std::move(loop), stored_dtype_, stored_dtype_, first,
+                           dtype_, out + CastBytes(at, stored_dtype_, dtype_));
+             });
 }
 
 void ByteView::Unpack(int64_t begin, int64_t count, const std::byte* in) const {
-  ForEachBox(begin, count, UnpackFrom(in, StoresFor(size_)));
+  if (!casts()) {
+    return ForEachBox(begin, count, UnpackFrom(in, StoresFor(size_)));
+  }
+  ForEachBox(StoredBytes(begin), StoredBytes(count),
+             [&](CopyLoop& loop, std::byte* first, int64_t at) {
+               Reverse(loop);
+               StridedCast(std::move(loop), stored_dtype_, dtype_,
+                           in + CastBytes(at, stored_dtype_, dtype_),
+                           stored_dtype_, first);
+             });
 }
 
 void CopyUnchecked(const StridedArray& from, const StridedArray& to) {
-  StridedCopy(MakeCopyLoop(from, to), from.data(), MutableData(to));
+  CastCopy(from, to);
 }
 
 void CopySliceUnchecked(const StridedArray& from, const StridedArray& to,
                         int64_t begin, int64_t count) {
+  if (from.dtype() != to.dtype()) {
+    return CastSlice(from, to, begin, begin + count);
+  }
   const Stores stores = StoresFor(to.num_bytes());
   const auto cut = [&](const StridedArray& strided, ByteView::VisitBox visit) {
     const CopyLoop loop = PackingLoop(strided);

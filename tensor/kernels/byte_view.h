@@ -19,7 +19,21 @@ class ByteView {
   ByteView() = default;
   explicit ByteView(const StridedArray& array);
 
+  // The sequence of the same elements in another dtype, for which CanCast
+  // holds. Pack casts them to it, and Unpack from it. Sizes and offsets then
+  // count that dtype's bytes, and must not cut through an element.
+  ByteView As(DType dtype) const;
+
   int64_t size() const { return size_; }
+
+  // The sequence's dtype, and that of the elements in memory.
+  DType dtype() const { return dtype_; }
+  DType stored_dtype() const { return stored_dtype_; }
+  bool casts() const { return dtype_ != stored_dtype_; }
+
+  // The bytes that the elements of so many of the sequence's take in memory.
+  // Only for a view that casts.
+  int64_t StoredBytes(int64_t bytes) const;
 
   // A view on a CUDA device is copied by a CopyQueue.
   bool on_device() const { return device_ >= 0; }
@@ -28,7 +42,7 @@ class ByteView {
   // The first byte if the sequence is one run in host memory, otherwise null.
   // May be null for an empty sequence.
   std::byte* contiguous() const {
-    return axes_.empty() && !on_device() ? data_ : nullptr;
+    return axes_.empty() && !on_device() && !casts() ? data_ : nullptr;
   }
 
   // Copy the bytes [begin, begin + count) of the sequence out of or into a view
@@ -38,7 +52,7 @@ class ByteView {
   void Unpack(int64_t begin, int64_t count, const std::byte* in) const;
 
   // Cuts such a range into a few rectangular copies, each from `first` in the
-  // view to byte `at` of the range.
+  // view to byte `at` of the range. It counts stored bytes, and never casts.
   using VisitBox =
       absl::FunctionRef<void(CopyLoop& loop, std::byte* first, int64_t at)>;
   void ForEachBox(int64_t begin, int64_t count, VisitBox visit) const;
@@ -50,14 +64,16 @@ class ByteView {
   absl::InlinedVector<Axis, 4> axes_;
   int64_t run_ = 0;
   int device_ = -1;
+  DType dtype_ = DType::kU8;
+  DType stored_dtype_ = DType::kU8;
 };
 
 // What Copy does in host memory, after its checks. The two arrays must not
-// share memory.
+// share memory. If their dtypes differ, this is CastCopy.
 void CopyUnchecked(const StridedArray& from, const StridedArray& to);
 
-// The same for the bytes [begin, begin + count) of the sequence. One of the
-// arrays must be contiguous.
+// The same for the bytes [begin, begin + count) of the source's sequence. One
+// of the arrays must be contiguous. A cast takes the elements that end there.
 void CopySliceUnchecked(const StridedArray& from, const StridedArray& to,
                         int64_t begin, int64_t count);
 

@@ -7,7 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/tensor/kernels/cast_kernels.h"
 #include "shardkit/tensor/kernels/float_mode.h"
+#include "shardkit/tensor/kernels/reduce_kernels.h"
 
 namespace shardkit::internal {
 namespace {
@@ -20,8 +22,7 @@ absl::Status Unsupported(DType dtype, ReduceOp op) {
   std::string supported;
   for (int i = 0; i <= static_cast<int>(ReduceOp::kBitXor); ++i) {
     const auto other = static_cast<ReduceOp>(i);
-    if (FindReduceKernels(dtype, other, InstructionSet::kPortable).combine !=
-        nullptr) {
+    if (FindReduceKernels(dtype, other, InstructionSet::kBaseline) != nullptr) {
       absl::StrAppend(&supported, supported.empty() ? "" : ", ",
                       ReduceOpName(other));
     }
@@ -34,23 +35,45 @@ absl::Status Unsupported(DType dtype, ReduceOp op) {
 
 }  // namespace
 
+Reducer::Reducer(const ReduceKernels* kernels, DType dtype, bool widens,
+                 InstructionSet set)
+    : kernels_(kernels),
+      element_bytes_(BitWidth(dtype) / 8),
+      dtype_(dtype),
+      widens_(widens),
+      set_(set) {}
+
 absl::StatusOr<Reducer> Reducer::Create(DType dtype, ReduceOp op,
                                         InstructionSet set) {
-  const ReduceKernels kernels = FindReduceKernels(dtype, op, set);
-  if (kernels.combine == nullptr) return Unsupported(dtype, op);
-  return Reducer(kernels, BitWidth(dtype) / 8);
+  return Create(dtype, op, dtype, set);
+}
+
+absl::StatusOr<Reducer> Reducer::Create(DType dtype, ReduceOp op, DType result,
+                                        InstructionSet set) {
+  const ReduceKernels* const kernels = FindReduceKernels(dtype, op, set);
+  if (kernels == nullptr) return Unsupported(dtype, op);
+  const Reducer reducer(kernels, dtype, result != dtype, set);
+  if (reducer.widens() &&
+      (!reducer.accumulates_in_f32() || result != DType::kF32)) {
+    return Invalid("cannot reduce ", DTypeName(dtype), " into ",
+                   DTypeName(result),
+                   "; expected equal dtypes, or F16 or BF16 into F32");
+  }
+  return reducer;
 }
 
 void Reducer::Step(const std::byte* lhs, const std::byte* rhs, std::byte* out,
                    int64_t count, bool first, bool last,
                    int64_t divisor) const {
   const DefaultFloatMode float_mode;
-  const bool divide = last && divisor != 1 && kernels_.divide != nullptr;
-  const bool convert = kernels_.widen != nullptr;
-  if (!divide && !convert) return kernels_.combine(lhs, rhs, out, count);
+  const bool divide = last && divisor != 1 && kernels_->divide != nullptr;
+  const bool convert = accumulates_in_f32();
+  if (!divide && !convert) return kernels_->combine(lhs, rhs, out, count);
 
+  const bool narrow = convert && last && !widens_;
+  const CastKernels casts = FindCastKernels(dtype_, set_);
   const int64_t lhs_bytes = first ? element_bytes() : accumulator_bytes();
-  const int64_t out_bytes = last ? element_bytes() : accumulator_bytes();
+  const int64_t out_bytes = narrow ? element_bytes() : accumulator_bytes();
   alignas(64) std::byte wide_lhs[kBatch * sizeof(float)];
   alignas(64) std::byte wide_rhs[kBatch * sizeof(float)];
   for (int64_t done = 0; done < count; done += kBatch) {
@@ -59,17 +82,17 @@ void Reducer::Step(const std::byte* lhs, const std::byte* rhs, std::byte* out,
     const std::byte* b = rhs + done * element_bytes();
     std::byte* const target = out + done * out_bytes;
     if (convert && first) {
-      kernels_.widen(a, wide_lhs, n);
+      casts.to_f32(a, wide_lhs, n);
       a = wide_lhs;
     }
     if (convert) {
-      kernels_.widen(b, wide_rhs, n);
+      casts.to_f32(b, wide_rhs, n);
       b = wide_rhs;
     }
-    std::byte* const result = convert && last ? wide_lhs : target;
-    kernels_.combine(a, b, result, n);
-    if (divide) kernels_.divide(result, n, divisor);
-    if (result != target) kernels_.narrow(result, target, n);
+    std::byte* const result = narrow ? wide_lhs : target;
+    kernels_->combine(a, b, result, n);
+    if (divide) kernels_->divide(result, n, divisor);
+    if (narrow) casts.from_f32(result, target, n);
   }
 }
 

@@ -6,10 +6,12 @@
 
 #include "absl/status/statusor.h"
 #include "shardkit/tensor/dtype.h"
-#include "shardkit/tensor/kernels/reduce_kernels.h"
+#include "shardkit/tensor/kernels/instruction_set.h"
 #include "shardkit/tensor/reduce_op.h"
 
 namespace shardkit::internal {
+
+struct ReduceKernels;
 
 // A running left-to-right reduction over contiguous, possibly unaligned, host
 // memory. The bits of a result do not depend on the processor, on the thread's
@@ -19,18 +21,29 @@ class Reducer {
  public:
   // Returns InvalidArgument for the pairs that reduce_op.h rules out.
   static absl::StatusOr<Reducer> Create(
-      DType dtype, ReduceOp op, InstructionSet set = InstructionSet::kBest);
+      DType dtype, ReduceOp op, InstructionSet set = BestInstructionSet());
 
+  // The same, with results of another dtype. F16 and BF16 addends may have F32
+  // results, which are the accumulators themselves, not rounded again. Any
+  // other pair of different dtypes is InvalidArgument.
+  static absl::StatusOr<Reducer> Create(
+      DType dtype, ReduceOp op, DType result,
+      InstructionSet set = BestInstructionSet());
+
+  // Of the addends.
+  DType dtype() const { return dtype_; }
   int element_bytes() const { return element_bytes_; }
   // As element_bytes(), but 4 for F16 and BF16.
   int accumulator_bytes() const {
-    return kernels_.widen != nullptr ? 4 : element_bytes_;
+    return accumulates_in_f32() ? 4 : element_bytes_;
   }
+  // Whether results are F32, and so twice as wide as the addends.
+  bool widens() const { return widens_; }
 
   // Sets out = lhs op rhs for `count` elements.
   //  - `rhs` is of the dtype.
   //  - `lhs` is of the dtype if `first`, and otherwise holds accumulators.
-  //  - `out` is of the dtype if `last`, and otherwise receives accumulators. It
+  //  - `out` receives results if `last`, and otherwise accumulators. It
   //    may be exactly `lhs` or `rhs` if its elements are as wide.
   // If `last`, floating-point and complex results are divided by `divisor`
   // before they are rounded. kAvg is kSum apart from that.
@@ -38,11 +51,18 @@ class Reducer {
             int64_t count, bool first, bool last, int64_t divisor) const;
 
  private:
-  Reducer(const ReduceKernels& kernels, int element_bytes)
-      : kernels_(kernels), element_bytes_(element_bytes) {}
+  Reducer(const ReduceKernels* kernels, DType dtype, bool widens,
+          InstructionSet set);
 
-  ReduceKernels kernels_;
+  bool accumulates_in_f32() const {
+    return dtype_ == DType::kF16 || dtype_ == DType::kBF16;
+  }
+
+  const ReduceKernels* kernels_;
   int element_bytes_;
+  DType dtype_;
+  bool widens_;
+  InstructionSet set_;
 };
 
 }  // namespace shardkit::internal

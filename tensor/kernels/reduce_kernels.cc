@@ -7,41 +7,11 @@
 #include <limits>
 #include <type_traits>
 
-#include "shardkit/tensor/float16.h"
-
-#ifdef __x86_64__
-#include <cpuid.h>
-#include <immintrin.h>
-#endif
-
-// Each loop is written once, in scalar form, and inlined into one function for
-// each instruction set, where the compiler vectorises it.
-#define SHARDKIT_INLINE __attribute__((always_inline)) inline
-
-// Promises that no iteration of the next loop reads what another writes, which
-// holds even when the output is one of the inputs. Clang warns if it then does
-// not vectorise, as under a sanitizer.
-#ifdef __clang__
-#pragma clang diagnostic ignored "-Wpass-failed"
-#define SHARDKIT_IVDEP _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define SHARDKIT_IVDEP _Pragma("GCC ivdep")
-#endif
+#include "shardkit/tensor/kernels/vector_loop.h"
 
 namespace shardkit::internal {
+namespace vector_loop {
 namespace {
-
-template <typename T>
-SHARDKIT_INLINE T Load(const std::byte* array, int64_t index) {
-  T value;
-  std::memcpy(&value, array + index * sizeof(T), sizeof(T));
-  return value;
-}
-
-template <typename T>
-SHARDKIT_INLINE void Store(std::byte* array, int64_t index, T value) {
-  std::memcpy(array + index * sizeof(T), &value, sizeof(T));
-}
 
 // Which NaN an instruction returns depends on the processor and on the order in
 // which the compiler put the operands, so all NaNs become the same one.
@@ -95,6 +65,18 @@ SHARDKIT_INLINE void CombineBools(const std::byte* lhs, const std::byte* rhs,
   }
 }
 
+// -value, in a form that the compiler does not see through. g++ 12 fuses a
+// difference of products that lies beside a sum of them, and so rounds it
+// differently, even with -ffp-contract=off.
+template <typename T>
+SHARDKIT_INLINE T FlipSign(T value) {
+  std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t> bits;
+  std::memcpy(&bits, &value, sizeof(T));
+  bits ^= decltype(bits){1} << (8 * sizeof(T) - 1);
+  std::memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
 // The textbook formula, without std::complex's recovery of infinities.
 template <typename T>
 SHARDKIT_INLINE void MultiplyComplex(const std::byte* lhs, const std::byte* rhs,
@@ -105,7 +87,7 @@ SHARDKIT_INLINE void MultiplyComplex(const std::byte* lhs, const std::byte* rhs,
     const T b = Load<T>(lhs, 2 * i + 1);
     const T c = Load<T>(rhs, 2 * i);
     const T d = Load<T>(rhs, 2 * i + 1);
-    Store(out, 2 * i, Canonical(a * c - b * d));
+    Store(out, 2 * i, Canonical(a * c + FlipSign(b * d)));
     Store(out, 2 * i + 1, Canonical(a * d + b * c));
   }
 }
@@ -118,82 +100,10 @@ SHARDKIT_INLINE void Divide(std::byte* values, int64_t count, int64_t divisor) {
   }
 }
 
-template <typename Half>
-SHARDKIT_INLINE void Widen(const std::byte* in, std::byte* out, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    Store(out, i, static_cast<float>(Half::FromBits(Load<uint16_t>(in, i))));
-  }
-}
-
-template <typename Half>
-SHARDKIT_INLINE void Narrow(const std::byte* in, std::byte* out,
-                            int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    Store(out, i, Half(Load<float>(in, i)).bits);
-  }
-}
-
-struct Portable {
-  template <auto kLoop, typename... Args>
-  static void Run(Args... args) {
-    kLoop(args...);
-  }
-
-  static void WidenF16(const std::byte* in, std::byte* out, int64_t count) {
-    Widen<Float16>(in, out, count);
-  }
-
-  static void NarrowF16(const std::byte* in, std::byte* out, int64_t count) {
-    Narrow<Float16>(in, out, count);
-  }
-};
-
-#ifdef __x86_64__
-// Leaves FMA off: a fused product would round differently.
-#define SHARDKIT_AVX2 __attribute__((target("avx2,f16c")))
-
-struct Avx2 {
-  static bool Available() {
-    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-    __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") &&
-           __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  }
-
-  template <auto kLoop, typename... Args>
-  SHARDKIT_AVX2 static void Run(Args... args) {
-    kLoop(args...);
-  }
-
-  SHARDKIT_AVX2 static void WidenF16(const std::byte* in, std::byte* out,
-                                     int64_t count) {
-    int64_t i = 0;
-    for (; i + 8 <= count; i += 8) {
-      _mm256_storeu_ps(reinterpret_cast<float*>(out + 4 * i),
-                       _mm256_cvtph_ps(_mm_loadu_si128(
-                           reinterpret_cast<const __m128i*>(in + 2 * i))));
-    }
-    Widen<Float16>(in + 2 * i, out + 4 * i, count - i);
-  }
-
-  SHARDKIT_AVX2 static void NarrowF16(const std::byte* in, std::byte* out,
-                                      int64_t count) {
-    int64_t i = 0;
-    for (; i + 8 <= count; i += 8) {
-      const __m256 wide =
-          _mm256_loadu_ps(reinterpret_cast<const float*>(in + 4 * i));
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 2 * i),
-                       _mm256_cvtps_ph(wide, _MM_FROUND_TO_NEAREST_INT));
-    }
-    Narrow<Float16>(in + 4 * i, out + 2 * i, count - i);
-  }
-};
-#endif  // __x86_64__
-
 template <typename Set>
 class KernelTable {
  public:
-  static ReduceKernels Find(DType dtype, ReduceOp op) {
+  static const ReduceKernels* Find(DType dtype, ReduceOp op) {
     switch (dtype) {
       case DType::kBool:
         return Bool(op);
@@ -213,6 +123,8 @@ class KernelTable {
         return Integer<uint64_t>(op);
       case DType::kI64:
         return Integer<int64_t>(op);
+      case DType::kF16:
+      case DType::kBF16:
       case DType::kF32:
         return Float<float>(op);
       case DType::kF64:
@@ -221,20 +133,8 @@ class KernelTable {
         return Complex<float>(op);
       case DType::kC128:
         return Complex<double>(op);
-      case DType::kF16: {
-        ReduceKernels kernels = Float<float>(op);
-        kernels.widen = Set::WidenF16;
-        kernels.narrow = Set::NarrowF16;
-        return kernels;
-      }
-      case DType::kBF16: {
-        ReduceKernels kernels = Float<float>(op);
-        kernels.widen = Set::template Run<Widen<BFloat16>>;
-        kernels.narrow = Set::template Run<Narrow<BFloat16>>;
-        return kernels;
-      }
       default:
-        return {};
+        return nullptr;
     }
   }
 
@@ -242,16 +142,19 @@ class KernelTable {
   using Op = ReduceOp;
 
   template <auto kCombine>
-  static ReduceKernels With() {
-    return {Set::template Run<kCombine>};
+  static const ReduceKernels* With() {
+    static constexpr ReduceKernels kKernels = {Set::template Run<kCombine>};
+    return &kKernels;
   }
 
   template <auto kCombine, auto kDivide>
-  static ReduceKernels With() {
-    return {Set::template Run<kCombine>, Set::template Run<kDivide>};
+  static const ReduceKernels* With() {
+    static constexpr ReduceKernels kKernels = {Set::template Run<kCombine>,
+                                               Set::template Run<kDivide>};
+    return &kKernels;
   }
 
-  static ReduceKernels Bool(Op op) {
+  static const ReduceKernels* Bool(Op op) {
     switch (op) {
       case Op::kSum:
       case Op::kMax:
@@ -264,12 +167,12 @@ class KernelTable {
       case Op::kBitXor:
         return With<CombineBools<Op::kBitXor>>();
       default:
-        return {};
+        return nullptr;
     }
   }
 
   template <typename T>
-  static ReduceKernels Integer(Op op) {
+  static const ReduceKernels* Integer(Op op) {
     using U = std::make_unsigned_t<T>;
     switch (op) {
       case Op::kSum:
@@ -287,12 +190,12 @@ class KernelTable {
       case Op::kBitXor:
         return With<Combine<Op::kBitXor, U>>();
       default:
-        return {};
+        return nullptr;
     }
   }
 
   template <typename T>
-  static ReduceKernels Float(Op op) {
+  static const ReduceKernels* Float(Op op) {
     switch (op) {
       case Op::kSum:
       case Op::kAvg:
@@ -304,12 +207,12 @@ class KernelTable {
       case Op::kMax:
         return With<Combine<Op::kMax, T>, Divide<T>>();
       default:
-        return {};
+        return nullptr;
     }
   }
 
   template <typename T>
-  static ReduceKernels Complex(Op op) {
+  static const ReduceKernels* Complex(Op op) {
     switch (op) {
       case Op::kSum:
       case Op::kAvg:
@@ -317,22 +220,19 @@ class KernelTable {
       case Op::kProduct:
         return With<MultiplyComplex<T>, Divide<T, 2>>();
       default:
-        return {};
+        return nullptr;
     }
   }
 };
 
 }  // namespace
+}  // namespace vector_loop
 
-ReduceKernels FindReduceKernels(DType dtype, ReduceOp op,
-                                [[maybe_unused]] InstructionSet set) {
-#ifdef __x86_64__
-  static const bool has_avx2 = Avx2::Available();
-  if (set == InstructionSet::kBest && has_avx2) {
-    return KernelTable<Avx2>::Find(dtype, op);
-  }
-#endif
-  return KernelTable<Portable>::Find(dtype, op);
+const ReduceKernels* FindReduceKernels(DType dtype, ReduceOp op,
+                                       InstructionSet set) {
+  return vector_loop::WithSet(set, [=](auto tag) {
+    return vector_loop::KernelTable<decltype(tag)>::Find(dtype, op);
+  });
 }
 
 }  // namespace shardkit::internal

@@ -58,15 +58,14 @@ Bytes Fold(const Reducer& reducer, const std::vector<Bytes>& inputs,
 void ExpectFold(DType dtype, Op op, const std::vector<Bytes>& inputs,
                 const Bytes& expected) {
   const auto divisor = static_cast<int64_t>(op == Op::kAvg ? inputs.size() : 1);
-  for (InstructionSet set :
-       {InstructionSet::kBest, InstructionSet::kPortable}) {
+  for (InstructionSet set : AvailableInstructionSets()) {
     ASSERT_OK_AND_ASSIGN(const Reducer reducer,
                          Reducer::Create(dtype, op, set));
     for (bool into_rhs : {false, true}) {
       EXPECT_TRUE(Fold(reducer, inputs, divisor, into_rhs) == expected)
           << op << " of " << inputs.size() << " times " << expected.size()
           << " bytes of " << dtype << ", instruction set "
-          << static_cast<int>(set);
+          << InstructionSetName(set);
     }
   }
 }
