@@ -41,6 +41,13 @@ class TensorFactory {
   static void SetLocals(ShardedTensor& tensor, std::vector<Tensor> locals);
   static void SetLocals(DTensor& tensor, std::vector<Tensor> locals);
 
+  // A tensor that has a layout but no spec. `locals` are trusted likewise.
+  static DistributedTensor FromLocals(DType dtype, Layout layout,
+                                      GlobalRank rank,
+                                      std::vector<Tensor> locals) {
+    return {{dtype}, std::move(layout), rank, std::move(locals)};
+  }
+
   // Completes all the tensors with uninitialised memory, allocated together.
   template <typename T>
   static absl::Status AllocateLocals(std::map<std::string, T>& tensors);
