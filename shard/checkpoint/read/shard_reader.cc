@@ -10,8 +10,6 @@
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/byte_runs.h"
-#include "shardkit/shard/checkpoint/read/slabs.h"
-#include "shardkit/shard/spec/box_index.h"
 #include "shardkit/shard/spec/tiling.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tensor/kernels/byte_view.h"
@@ -20,38 +18,8 @@ namespace shardkit::internal {
 namespace {
 
 constexpr int64_t kWindowBytes = 512 << 10;
-constexpr int64_t kSlabBytes = 4 << 20;
 // The disk reads whole pages, so skipping less would save nothing.
 constexpr int64_t kSkipBytes = 4096;
-
-Box RelativeTo(Box box, const Dims& origin) {
-  for (int dim = 0; dim < box.ndim(); ++dim) box.offsets[dim] -= origin[dim];
-  return box;
-}
-
-// The smallest box around all that are not empty. There is at least one.
-Box BoundsOf(absl::Span<const Box> boxes) {
-  Box bounds = boxes.front();
-  for (const Box& box : boxes) {
-    if (bounds.empty()) bounds = box;
-    for (int dim = 0; !box.empty() && dim < box.ndim(); ++dim) {
-      const int64_t end = std::max(bounds.offsets[dim] + bounds.sizes[dim],
-                                   box.offsets[dim] + box.sizes[dim]);
-      bounds.offsets[dim] = std::min(bounds.offsets[dim], box.offsets[dim]);
-      bounds.sizes[dim] = end - bounds.offsets[dim];
-    }
-  }
-  return bounds;
-}
-
-// Always true unless the dtype packs several elements into a byte.
-bool RowsAreWholeBytes(const Box& box, DType dtype) {
-  const auto whole = [&](int64_t elements) {
-    return elements % 8 * BitWidth(dtype) % 8 == 0;
-  };
-  return box.ndim() == 0 ||
-         (whole(box.offsets.back()) && whole(box.sizes.back()));
-}
 
 }  // namespace
 
@@ -268,65 +236,16 @@ absl::Status ShardReader::ForEachSlab(
                      });
 }
 
-// Cuts the box around all the boxes into slabs. Each box's part of such a slab
-// gets a place of its own in `slab_`, and all those parts are read together.
 absl::Status ShardReader::ForEachSlab(const std::string& name,
                                       absl::Span<const Box> boxes,
-                                      ConsumeSlab consume) {
-  const DType dtype = catalog_.TensorNamed(name).dtype;
-  const auto can_be_cut = [&](const Box& box) {
-    return RowsAreWholeBytes(box, dtype);
+                                      ConsumeSlab consume, int64_t slab_bytes) {
+  const auto read = [&](absl::Span<const Box> parts,
+                        absl::Span<const TensorView> outs) {
+    return ReadToHost(name, parts, outs, /*more_follow=*/true);
   };
-  if (boxes.size() != 1 &&
-      (boxes.empty() || !std::all_of(boxes.begin(), boxes.end(), can_be_cut))) {
-    // A slab of them all could end inside a byte of one, so each has its own.
-    for (size_t i = 0; i < boxes.size(); ++i) {
-      SHARDKIT_RETURN_IF_ERROR(ForEachSlab(
-          name, boxes[i], [&](const Box& slab, const ConstTensorView& data) {
-            return consume(i, slab, data);
-          }));
-    }
-    return absl::OkStatus();
-  }
-  const Box bounds = BoundsOf(boxes);
-  if (bounds.empty()) return absl::OkStatus();
-  const Dims sizes =
-      SlabSizes(bounds, dtype, std::max(kSlabBytes, 4 * catalog_.block_bytes));
-  Box slab = {bounds.offsets, sizes};
-  const int64_t bytes = ElementsToBytes(slab.num_elements(), BitWidth(dtype));
-  if (slab_.num_bytes() < bytes || slab_.num_bytes() == 0) {
-    SHARDKIT_ASSIGN_OR_RETURN(
-        slab_, Tensor::Empty(DType::kU8, {std::max(bytes, kSlabBytes)}));
-  }
-  std::vector<const Box*> pointers;
-  pointers.reserve(boxes.size());
-  for (const Box& box : boxes) pointers.push_back(&box);
-  const BoxIndex index(std::move(pointers));
-
-  std::vector<size_t> owners;
-  std::vector<Box> parts;
-  std::vector<TensorView> views;
-  do {
-    owners.clear();
-    parts.clear();
-    views.clear();
-    index.ForEachOverlap(slab, [&](int box) { owners.push_back(box); });
-    std::byte* unused = slab_.data();
-    for (const size_t box : owners) {
-      parts.push_back(Intersect(slab, boxes[box]));
-      const absl::StatusOr<TensorView> view =
-          TensorView::Create(unused, dtype, parts.back().sizes);
-      if (!view.ok()) return Annotate(view.status(), "tensor ", Quote(name));
-      views.push_back(*view);
-      unused += view->num_bytes();
-    }
-    SHARDKIT_RETURN_IF_ERROR(
-        ReadToHost(name, parts, views, /*more_follow=*/true));
-    for (size_t i = 0; i < owners.size(); ++i) {
-      SHARDKIT_RETURN_IF_ERROR(consume(owners[i], parts[i], views[i]));
-    }
-  } while (NextSlab(bounds, sizes, slab));
-  return absl::OkStatus();
+  return StreamSlabs(name, catalog_.TensorNamed(name).dtype, boxes,
+                     std::max(slab_bytes, 4 * catalog_.block_bytes), slab_,
+                     read, consume);
 }
 
 }  // namespace shardkit::internal

@@ -12,6 +12,7 @@
 #include "shardkit/base/rank.h"
 #include "shardkit/shard/checkpoint/read/block_reader.h"
 #include "shardkit/shard/checkpoint/read/catalog.h"
+#include "shardkit/shard/checkpoint/read/slabs.h"
 #include "shardkit/shard/spec/layout.h"
 #include "shardkit/tensor/box.h"
 #include "shardkit/tensor/tensor.h"
@@ -45,11 +46,10 @@ class ShardReader {
       absl::FunctionRef<absl::Status(const Box& slab, const ConstTensorView&)>
           consume);
 
-  // The same for several boxes, whose slabs take turns. `box` says whose it is.
-  using ConsumeSlab = absl::FunctionRef<absl::Status(
-      size_t box, const Box& slab, const ConstTensorView&)>;
+  // The same for several boxes, whose slabs take turns.
   absl::Status ForEachSlab(const std::string& name, absl::Span<const Box> boxes,
-                           ConsumeSlab consume);
+                           ConsumeSlab consume,
+                           int64_t slab_bytes = kSlabBytes);
 
   // As Read into host memory, for a caller that goes through a tensor slab by
   // slab. A block that one slab ends in is kept for the next.

@@ -1,5 +1,5 @@
-#ifndef SHARDKIT_SHARD_CHECKPOINT_READ_REQUEST_H_
-#define SHARDKIT_SHARD_CHECKPOINT_READ_REQUEST_H_
+#ifndef SHARDKIT_SHARD_CHECKPOINT_VIEW_REQUEST_H_
+#define SHARDKIT_SHARD_CHECKPOINT_VIEW_REQUEST_H_
 
 #include <map>
 #include <optional>
@@ -61,4 +61,4 @@ class ReadTargets {
 
 }  // namespace shardkit::internal
 
-#endif  // SHARDKIT_SHARD_CHECKPOINT_READ_REQUEST_H_
+#endif  // SHARDKIT_SHARD_CHECKPOINT_VIEW_REQUEST_H_

@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/read/request.h"
+#include "shardkit/shard/checkpoint/view/request.h"
 
 #include <utility>
 
