@@ -8,8 +8,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "shardkit/shard/checkpoint/catalog/catalog.h"
 #include "shardkit/shard/checkpoint/io/file.h"
-#include "shardkit/shard/checkpoint/read/catalog.h"
 
 namespace shardkit::internal {
 

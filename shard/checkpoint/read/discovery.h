@@ -1,17 +1,6 @@
 #ifndef SHARDKIT_SHARD_CHECKPOINT_READ_DISCOVERY_H_
 #define SHARDKIT_SHARD_CHECKPOINT_READ_DISCOVERY_H_
 
-#include <string>
-
-#include "absl/status/statusor.h"
-#include "shardkit/shard/checkpoint/read/catalog.h"
-
-namespace shardkit::internal {
-
-// Works out which files make the checkpoint at `path`, and reads their headers.
-// The rules and errors are those of Checkpoint::Open.
-absl::StatusOr<Catalog> OpenCatalog(const std::string& path);
-
-}  // namespace shardkit::internal
+#include "shardkit/shard/checkpoint/catalog/discovery.h"  // IWYU pragma: export
 
 #endif  // SHARDKIT_SHARD_CHECKPOINT_READ_DISCOVERY_H_

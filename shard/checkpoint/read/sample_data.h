@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "shardkit/shard/checkpoint/read/catalog.h"
+#include "shardkit/shard/checkpoint/catalog/catalog.h"
 
 namespace shardkit::internal {
 

@@ -13,6 +13,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "shardkit/shard/checkpoint/catalog/catalog.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/hugging_face/model_index.h"
@@ -20,7 +21,6 @@
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/shard/checkpoint/format/shardkit/manifest.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
-#include "shardkit/shard/checkpoint/read/catalog.h"
 
 namespace shardkit::internal {
 namespace {

@@ -1,10 +1,10 @@
-#ifndef SHARDKIT_SHARD_CHECKPOINT_READ_GAPS_H_
-#define SHARDKIT_SHARD_CHECKPOINT_READ_GAPS_H_
+#ifndef SHARDKIT_SHARD_CHECKPOINT_CATALOG_GAPS_H_
+#define SHARDKIT_SHARD_CHECKPOINT_CATALOG_GAPS_H_
 
 #include <cstddef>
 #include <vector>
 
-#include "shardkit/shard/checkpoint/read/catalog.h"
+#include "shardkit/shard/checkpoint/catalog/catalog.h"
 #include "shardkit/tensor/box.h"
 
 namespace shardkit::internal {
@@ -15,4 +15,4 @@ std::vector<Box> FindGaps(const StoredTensor& tensor, size_t limit);
 
 }  // namespace shardkit::internal
 
-#endif  // SHARDKIT_SHARD_CHECKPOINT_READ_GAPS_H_
+#endif  // SHARDKIT_SHARD_CHECKPOINT_CATALOG_GAPS_H_

@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/read/discovery.h"
+#include "shardkit/shard/checkpoint/catalog/discovery.h"
 
 #include <sys/stat.h>
 
@@ -15,6 +15,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/shard/checkpoint/catalog/take_state.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/hugging_face/model_index.h"
 #include "shardkit/shard/checkpoint/format/json.h"
@@ -254,7 +255,12 @@ absl::StatusOr<Catalog> Open(const std::string& path) {
 }  // namespace
 
 absl::StatusOr<Catalog> OpenCatalog(const std::string& path) {
-  absl::StatusOr<Catalog> catalog = CatchExceptions([&] { return Open(path); });
+  absl::StatusOr<Catalog> catalog =
+      CatchExceptions([&]() -> absl::StatusOr<Catalog> {
+        SHARDKIT_ASSIGN_OR_RETURN(Catalog found, Open(path));
+        SHARDKIT_RETURN_IF_ERROR(TakeTrainingState(found));
+        return found;
+      });
   if (catalog.ok()) return catalog;
   return Annotate(catalog.status(), "opening ", Quote(path));
 }

@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/read/catalog.h"
+#include "shardkit/shard/checkpoint/catalog/catalog.h"
 
 #include <algorithm>
 
@@ -6,12 +6,12 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/shard/checkpoint/catalog/gaps.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/pytorch/sharding_info.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
-#include "shardkit/shard/checkpoint/read/gaps.h"
 
 namespace shardkit::internal {
 namespace {

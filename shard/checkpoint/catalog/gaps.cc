@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/read/gaps.h"
+#include "shardkit/shard/checkpoint/catalog/gaps.h"
 
 #include <algorithm>
 #include <cstdint>

@@ -1,11 +1,11 @@
-#ifndef SHARDKIT_SHARD_CHECKPOINT_READ_TAKE_STATE_H_
-#define SHARDKIT_SHARD_CHECKPOINT_READ_TAKE_STATE_H_
+#ifndef SHARDKIT_SHARD_CHECKPOINT_CATALOG_TAKE_STATE_H_
+#define SHARDKIT_SHARD_CHECKPOINT_CATALOG_TAKE_STATE_H_
 
 #include <cstdint>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "shardkit/shard/checkpoint/read/catalog.h"
+#include "shardkit/shard/checkpoint/catalog/catalog.h"
 
 namespace shardkit::internal {
 
@@ -19,4 +19,4 @@ std::vector<int64_t> RankStateSizes(const Catalog& catalog);
 
 }  // namespace shardkit::internal
 
-#endif  // SHARDKIT_SHARD_CHECKPOINT_READ_TAKE_STATE_H_
+#endif  // SHARDKIT_SHARD_CHECKPOINT_CATALOG_TAKE_STATE_H_

@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/read/take_state.h"
+#include "shardkit/shard/checkpoint/catalog/take_state.h"
 
 #include <numeric>
 #include <utility>
