@@ -36,7 +36,7 @@ void Register(DType dtype, ReduceOp op, InstructionSet set) {
           .c_str(),
       Step, *reducer, op == ReduceOp::kAvg ? 3 : 1);
   added->Unit(benchmark::kMicrosecond)->Arg(kInCache);
-  if (best && op == ReduceOp::kSum) added->Arg(kInMemory);
+  if (best && op == ReduceOp::kSum) added->Arg(64)->Arg(kInMemory);
 }
 
 void RegisterAll() {

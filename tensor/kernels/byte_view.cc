@@ -108,6 +108,8 @@ ByteView::ByteView(const StridedArray& array)
       device_(array.device().is_cuda() ? array.device().index() : -1),
       dtype_(array.dtype()),
       stored_dtype_(array.dtype()) {
+  run_ = size_;
+  if (array.is_contiguous()) return;
   const CopyLoop loop = PackingLoop(array);
   axes_.assign(loop.axes.begin(), loop.axes.end());
   run_ = loop.run;
@@ -129,6 +131,10 @@ void ByteView::ForEachBox(int64_t begin, int64_t count, VisitBox visit) const {
 }
 
 void ByteView::Pack(int64_t begin, int64_t count, std::byte* out) const {
+  if (contiguous() != nullptr) {
+    std::memcpy(out, data_ + begin, count);
+    return;
+  }
   if (!casts()) return ForEachBox(begin, count, PackInto(out, Stores::kCached));
   ForEachBox(StoredBytes(begin), StoredBytes(count),
              [&](CopyLoop& loop, std::byte* first, int64_t at) {
@@ -138,6 +144,10 @@ void ByteView::Pack(int64_t begin, int64_t count, std::byte* out) const {
 }
 
 void ByteView::Unpack(int64_t begin, int64_t count, const std::byte* in) const {
+  if (contiguous() != nullptr && StoresFor(size_) == Stores::kCached) {
+    std::memcpy(data_ + begin, in, count);
+    return;
+  }
   if (!casts()) {
     return ForEachBox(begin, count, UnpackFrom(in, StoresFor(size_)));
   }

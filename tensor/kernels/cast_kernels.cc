@@ -146,11 +146,52 @@ SHARDKIT_AVX2 void F16FromF32(const std::byte* in, std::byte* out,
   if (count > 0) kF16RestFromF32(in, out, count);
 }
 
+// The masked forms, since g++ 12 warns about its own header for the others.
+constexpr __mmask16 kAllLanes = 0xffff;
+
+SHARDKIT_AVX512 void F16ToF32By16(const std::byte* in, std::byte* out,
+                                  int64_t count) {
+  for (; count >= 16; count -= 16, in += 32, out += 64) {
+    const __m256i half =
+        _mm256_loadu_si256(reinterpret_cast<const __m256i*>(in));
+    _mm512_storeu_ps(out, _mm512_maskz_cvtph_ps(kAllLanes, half));
+  }
+  F16ToF32(in, out, count);
+}
+
+SHARDKIT_AVX512 void F16FromF32By16(const std::byte* in, std::byte* out,
+                                    int64_t count) {
+  for (; count >= 16; count -= 16, in += 64, out += 32) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
+                        _mm512_maskz_cvtps_ph(kAllLanes, _mm512_loadu_ps(in),
+                                              _MM_FROUND_TO_NEAREST_INT));
+  }
+  F16FromF32(in, out, count);
+}
+
 CastKernels F16Kernels(Avx2) { return {F16ToF32, F16FromF32}; }
-CastKernels F16Kernels(Avx512) { return {F16ToF32, F16FromF32}; }
+CastKernels F16Kernels(Avx512) { return {F16ToF32By16, F16FromF32By16}; }
 #endif
 
+#if defined(__aarch64__)
+void F16ToF32(const std::byte* in, std::byte* out, int64_t count) {
+  for (; count >= 4; count -= 4, in += 8, out += 16) {
+    Store(out, 0, vcvt_f32_f16(Load<float16x4_t>(in, 0)));
+  }
+  if (count > 0) kF16RestToF32(in, out, count);
+}
+
+void F16FromF32(const std::byte* in, std::byte* out, int64_t count) {
+  for (; count >= 4; count -= 4, in += 16, out += 8) {
+    Store(out, 0, vcvt_f16_f32(Load<float32x4_t>(in, 0)));
+  }
+  if (count > 0) kF16RestFromF32(in, out, count);
+}
+
+CastKernels F16Kernels(Baseline) { return {F16ToF32, F16FromF32}; }
+#else
 CastKernels F16Kernels(Baseline) { return {kF16RestToF32, kF16RestFromF32}; }
+#endif
 
 }  // namespace
 }  // namespace vector_loop

@@ -71,6 +71,9 @@ void Reducer::Step(const std::byte* lhs, const std::byte* rhs, std::byte* out,
   if (!divide && !convert) return kernels_->combine(lhs, rhs, out, count);
 
   const bool narrow = convert && last && !widens_;
+  if (first && narrow && !divide && kernels_->combine_halves != nullptr) {
+    return kernels_->combine_halves(lhs, rhs, out, count);
+  }
   const CastKernels casts = FindCastKernels(dtype_, set_);
   const int64_t lhs_bytes = first ? element_bytes() : accumulator_bytes();
   const int64_t out_bytes = narrow ? element_bytes() : accumulator_bytes();

@@ -7,6 +7,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "shardkit/tensor/float16.h"
 #include "shardkit/tensor/kernels/vector_loop.h"
 
 namespace shardkit::internal {
@@ -52,6 +53,33 @@ SHARDKIT_INLINE void Combine(const std::byte* lhs, const std::byte* rhs,
   for (int64_t i = 0; i < count; ++i) {
     Store(out, i, Apply<kOp>(Load<T>(lhs, i), Load<T>(rhs, i)));
   }
+}
+
+// Adds the two BF16 numbers in `a` to those in `b`. Each becomes an F32 by a
+// mask or a shift, so no element has to change its lane.
+SHARDKIT_INLINE uint32_t AddBF16Pairs(uint32_t a, uint32_t b) {
+  constexpr uint32_t kUpper = 0xffff0000;
+  uint32_t upper =
+      FloatToBits(Canonical(BitsToFloat(a & kUpper) + BitsToFloat(b & kUpper)));
+  uint32_t lower =
+      FloatToBits(Canonical(BitsToFloat(a << 16) + BitsToFloat(b << 16)));
+  // Rounds to nearest, ties to even. That leaves the canonical NaN as it is.
+  upper += 0x7fff + ((upper >> 16) & 1);
+  lower += 0x7fff + ((lower >> 16) & 1);
+  return (upper & kUpper) | (lower >> 16);
+}
+
+SHARDKIT_INLINE void AddBF16(const std::byte* lhs, const std::byte* rhs,
+                             std::byte* out, int64_t count) {
+  const int64_t pairs = count / 2;
+  SHARDKIT_IVDEP
+  for (int64_t i = 0; i < pairs; ++i) {
+    Store(out, i, AddBF16Pairs(Load<uint32_t>(lhs, i), Load<uint32_t>(rhs, i)));
+  }
+  if (count % 2 == 0) return;
+  Store(out, count - 1,
+        static_cast<uint16_t>(AddBF16Pairs(Load<uint16_t>(lhs, count - 1),
+                                           Load<uint16_t>(rhs, count - 1))));
 }
 
 template <ReduceOp kOp>
@@ -124,9 +152,11 @@ class KernelTable {
       case DType::kI64:
         return Integer<int64_t>(op);
       case DType::kF16:
-      case DType::kBF16:
       case DType::kF32:
         return Float<float>(op);
+      case DType::kBF16:
+        if (op != Op::kSum && op != Op::kAvg) return Float<float>(op);
+        return With<Combine<Op::kSum, float>, Divide<float>, AddBF16>();
       case DType::kF64:
         return Float<double>(op);
       case DType::kC64:
@@ -141,16 +171,10 @@ class KernelTable {
  private:
   using Op = ReduceOp;
 
-  template <auto kCombine>
+  // The loops are in the order of the struct's members.
+  template <auto... kLoops>
   static const ReduceKernels* With() {
-    static constexpr ReduceKernels kKernels = {Set::template Run<kCombine>};
-    return &kKernels;
-  }
-
-  template <auto kCombine, auto kDivide>
-  static const ReduceKernels* With() {
-    static constexpr ReduceKernels kKernels = {Set::template Run<kCombine>,
-                                               Set::template Run<kDivide>};
+    static constexpr ReduceKernels kKernels = {Set::template Run<kLoops>...};
     return &kKernels;
   }
 

@@ -17,6 +17,10 @@ struct ReduceKernels {
                   int64_t count) = nullptr;
   // On accumulators, in place. Null for integers and BOOL.
   void (*divide)(std::byte* values, int64_t count, int64_t divisor) = nullptr;
+  // As `combine`, but all three are of a dtype that accumulates in F32: a whole
+  // reduction of two addends in one pass. May be null.
+  void (*combine_halves)(const std::byte* lhs, const std::byte* rhs,
+                         std::byte* out, int64_t count) = nullptr;
 };
 
 // Null if the operation is not defined for the dtype.

@@ -9,7 +9,9 @@
 
 #include "gtest/gtest.h"
 #include "shardkit/tensor/float16.h"
+#include "shardkit/tensor/kernels/cast.h"
 #include "shardkit/tensor/kernels/reduce.h"
+#include "shardkit/tests/support/reference_casts.h"
 #include "shardkit/tests/support/tensors.h"
 
 namespace shardkit {
@@ -79,6 +81,22 @@ TEST(FloatModeTest, DoesNotChangeReductions) {
                       /*first=*/true, /*last=*/true,
                       op == ReduceOp::kAvg ? 3 : 1);
         return out;
+      });
+    }
+  }
+}
+
+TEST(FloatModeTest, DoesNotChangeCastsOfTensors) {
+  for (const DType from : kCastDTypes) {
+    // Noise in F64 would nearly all lie outside the others' ranges.
+    const Tensor in = ReferenceCast(Noise(DType::kF32, {5000}, 1), from);
+    for (const DType to : kCastDTypes) {
+      SCOPED_TRACE(testing::Message() << from << " to " << to);
+      const Tensor out = Noise(to, {5000}, 2);
+      ExpectSameInEveryMode([&] {
+        internal::CastCopy(in, out);
+        return std::string(reinterpret_cast<const char*>(out.data()),
+                           out.num_bytes());
       });
     }
   }

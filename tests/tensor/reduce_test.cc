@@ -131,6 +131,27 @@ TEST(ReduceTest, IntegersWrap) {
                 uint64_t>();
 }
 
+template <typename T>
+void CheckEveryPairOfBytes() {
+  std::vector<T> a, b;
+  for (int bits = 0; bits < 0x10000; ++bits) {
+    a.push_back(static_cast<T>(bits));
+    b.push_back(static_cast<T>(bits >> 8));
+  }
+  for (Op op : kIntegerOps) {
+    std::vector<T> expected(a.size());
+    for (size_t i = 0; i < a.size(); ++i) {
+      expected[i] = ReduceIntegers<T>(op, {a[i], b[i]});
+    }
+    ExpectFold(DTypeOf<T>(), op, {ToBytes(a), ToBytes(b)}, ToBytes(expected));
+  }
+}
+
+TEST(ReduceTest, EveryPairOfBytes) {
+  CheckEveryPairOfBytes<int8_t>();
+  CheckEveryPairOfBytes<uint8_t>();
+}
+
 TEST(ReduceTest, AnyNonZeroBoolIsTrue) {
   CheckAgainst<uint8_t>(
       DType::kBool, kIntegerOps,
@@ -236,18 +257,49 @@ TEST(ReduceTest, HalvesRoundOnlyOnce) {
   ExpectFold(DType::kF16, Op::kAvg, {largest, largest, largest}, largest);
 }
 
+TEST(ReduceTest, HalvesMayKeepTheirF32Sums) {
+  constexpr int kCount = 1101;
+  for (InstructionSet set : AvailableInstructionSets()) {
+    ASSERT_OK_AND_ASSIGN(
+        const Reducer reducer,
+        Reducer::Create(DType::kBF16, Op::kAvg, DType::kF32, set));
+    Bytes out(kCount * sizeof(float));
+    reducer.Step(ToBytes(std::vector(kCount, BFloat16(4096))).data(),
+                 ToBytes(std::vector(kCount, BFloat16(1))).data(), out.data(),
+                 kCount, /*first=*/true, /*last=*/true, /*divisor=*/2);
+    EXPECT_TRUE(out == ToBytes(std::vector(kCount, 2048.5F)));
+  }
+  EXPECT_THAT(Reducer::Create(DType::kBF16, Op::kSum, DType::kF64),
+              IsInvalid("BF16 into F64"));
+  EXPECT_THAT(Reducer::Create(DType::kI16, Op::kSum, DType::kF32),
+              IsInvalid("I16 into F32"));
+}
+
 template <typename Half>
 void CheckEveryHalf() {
   std::vector<Half> all;
-  std::vector<Half> expected;
-  const Half factor(0.3F);
   for (int bits = 0; bits < 0x10000; ++bits) {
     all.push_back(Half::FromBits(bits));
-    expected.push_back(ReduceFloats<Half>(Op::kProduct, {all.back(), factor}));
   }
-  ExpectFold(DTypeOf<Half>(), Op::kProduct,
-             {ToBytes(all), ToBytes(std::vector(all.size(), factor))},
-             ToBytes(expected));
+  // Each meets a constant, its negative, its neighbour, and one at random.
+  std::vector<std::vector<Half>> others(4, all);
+  std::fill(others[0].begin(), others[0].end(), Half(0.3F));
+  std::rotate(others[1].begin(), others[1].begin() + 0x8000, others[1].end());
+  std::rotate(others[2].begin(), others[2].begin() + 1, others[2].end());
+  std::shuffle(others[3].begin(), others[3].end(), std::mt19937_64(7));
+  for (Op op : {Op::kSum, Op::kAvg, Op::kProduct, Op::kMin, Op::kMax}) {
+    for (const std::vector<Half>& other : others) {
+      std::vector<Half> expected(all.size());
+      std::vector<Half> pair(2);
+      for (size_t i = 0; i < all.size(); ++i) {
+        pair[0] = all[i];
+        pair[1] = other[i];
+        expected[i] = ReduceFloats(op, pair);
+      }
+      ExpectFold(DTypeOf<Half>(), op, {ToBytes(all), ToBytes(other)},
+                 ToBytes(expected));
+    }
+  }
 }
 
 TEST(ReduceTest, VectorConversionsAgreeOnEveryHalf) {
