@@ -1,6 +1,7 @@
 #ifndef SHARDKIT_SHARD_CHECKPOINT_SAVE_H_
 #define SHARDKIT_SHARD_CHECKPOINT_SAVE_H_
 
+#include <cstdint>
 #include <map>
 #include <string>
 
@@ -10,31 +11,52 @@
 
 namespace shardkit {
 
+enum class SaveFormat : uint8_t {
+  // A file for each rank, with checksums, which PyTorch's
+  // HuggingFaceStorageReader loads too. Each rank writes what it holds.
+  kPerRank,
+  // Whole tensors in model.safetensors, or in numbered parts with an index,
+  // which from_pretrained loads. One rank writes each file from start to end,
+  // and the others send it their data. There are no checksums.
+  kHuggingFace,
+};
+
 struct SaveOptions {
   // Goes into every file's "__metadata__"; see Checkpoint::metadata. Keys that
   // start with "SHARDKIT_" or "DCP_" are reserved.
   std::map<std::string, std::string> metadata;
+
+  SaveFormat format = SaveFormat::kPerRank;
+
+  // The largest file of kHuggingFace. A tensor that is larger gets a file of
+  // its own. Files are written in parallel, so smaller ones use more ranks.
+  int64_t max_file_bytes = 5'000'000'000;
+
+  // A model's directory, whose config.json, tokenizer and other small files
+  // the first rank copies before the save commits. None is ever overwritten.
+  std::string copy_files_from = {};
 };
 
 // Collective. Saves to a directory that all ranks share, creating it if need
-// be, as per-rank files that load.h, checkpoint.h and PyTorch's
-// HuggingFaceStorageReader load. Ranks write in parallel, and of replicas only
-// one is written. Tied weights are written under each name. The tensors may be
-// on any device, and must not change until the call returns.
+// be. load.h and checkpoint.h load either format. Of replicas only one is
+// written, and tied weights are written under each name. The tensors may be on
+// any device, and must not change until the call returns.
 //
-// A rank writes at most 8 files. If it would have more than 7 boxes of a tensor
-// to write, the ranks first regroup that tensor into larger boxes, each
-// receiving about 4 MiB at a time. Only F4 or F6 in boxes that would share
-// bytes there, such as single columns, is written as it is, in a file for each
-// box.
+// With kPerRank, a rank writes at most 8 files. If it would have more than 7
+// boxes of a tensor to write, the ranks first regroup that tensor into larger
+// boxes, each receiving about 4 MiB at a time. Only F4 or F6 in boxes that
+// would share bytes there, such as single columns, is written as it is, in a
+// file for each box.
 //
 // Safetensors 0.7, which PyTorch reads with, refuses any file that has a tensor
 // of F8_E4M3FNUZ or F8_E5M2FNUZ. Shardkit reads them.
 //
 // The save is atomic and durable: after a kill at any moment, a full disk or
 // any rank's error, the directory holds the old checkpoint or the new one,
-// whole. It replaces only an earlier checkpoint of Shardkit's, and leaves all
-// other files alone. The file system must have symbolic and hard links.
+// whole. It replaces only what SaveCheckpoint wrote, and leaves all other files
+// alone. Replacing needs symbolic links, hard links and rename. A new
+// checkpoint needs none of them, and only sequential writes; see
+// docs/saving.md.
 //
 // Besides those of process_group.h and of the file system, these errors reach
 // every rank and leave the group working:
@@ -42,7 +64,8 @@ struct SaveOptions {
 //    and for a name or metadata that is reserved or not UTF-8.
 //  - AlreadyExists if the directory holds another program's checkpoint.
 //  - Unimplemented if it holds a later version of the format.
-//  - FailedPrecondition if another save to it is under way.
+//  - FailedPrecondition if another save to it is under way, or if the file
+//    system cannot replace the checkpoint there. No data has been written.
 //  - ResourceExhausted if a rank runs out of memory.
 absl::Status SaveCheckpoint(const ProcessGroup& group, const std::string& path,
                             const DistributedDictView& tensors,

@@ -5,26 +5,41 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/io/file.h"
+#include "shardkit/shard/checkpoint/io/file_system.h"
 
 namespace shardkit::internal {
 namespace {
 
+// A temporary file is PREFIX-UNIQUE.tmp, and a marker PREFIX-UNIQUE.SIZE.tmp.
 constexpr char kTemporarySuffix[] = ".tmp";
+
+// How much of the file's start a marker holds.
+constexpr int64_t kMarkerBytes = 512;
 
 absl::Status PathIsTaken() {
   return absl::AlreadyExistsError("it already exists");
+}
+
+bool IsTaken(const std::string& path) {
+  struct stat info = {};
+  return lstat(path.c_str(), &info) == 0;
 }
 
 // How the names of the temporary files for `name` start. It has a hash of the
@@ -43,21 +58,50 @@ bool IsLockedByAnother(const Descriptor& file, int kind) {
   return flock(file.get(), kind | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
-// Removes the temporary files of killed writers. A live writer holds a lock on
-// its own.
+// Whether `path` is the file that `marker` describes, and is cut short. One
+// that is whole, or that someone has put there since, must stay.
+absl::StatusOr<bool> IsCutShort(const std::string& path,
+                                const std::string& marker) {
+  const absl::string_view stem = absl::StripSuffix(marker, kTemporarySuffix);
+  int64_t full_size = 0;
+  if (!absl::SimpleAtoi(stem.substr(stem.rfind('.') + 1), &full_size) ||
+      !IsTaken(path)) {
+    return false;
+  }
+  const absl::StatusOr<InputFile> file = InputFile::Open(path);
+  if (absl::IsResourceExhausted(file.status())) return file.status();
+  if (!file.ok() || file->size() >= full_size) return false;
+  if (file->size() == 0) return true;
+  SHARDKIT_ASSIGN_OR_RETURN(const InputFile start, InputFile::Open(marker));
+  const int64_t count = std::min({file->size(), start.size(), kMarkerBytes});
+  SHARDKIT_ASSIGN_OR_RETURN(const auto found, file->ReadString(0, count));
+  SHARDKIT_ASSIGN_OR_RETURN(const auto expected, start.ReadString(0, count));
+  return count > 0 && found == expected;
+}
+
+// Removes what killed writers of one file have left. A live writer holds a lock
+// on its temporary file or marker; ours, if any, is named `own`.
 absl::Status RemoveAbandoned(const std::string& directory,
-                             const std::string& prefix) {
-  SHARDKIT_ASSIGN_OR_RETURN(const auto names, ListDirectory(directory));
+                             const std::string& file_name,
+                             const std::string& own = "") {
+  const std::string prefix = TemporaryPrefix(file_name);
+  const std::string target = directory + file_name;
+  SHARDKIT_ASSIGN_OR_RETURN(const auto names, ListDirectory(directory + "."));
   for (const std::string& name : names) {
     if (!absl::StartsWith(name, prefix) ||
-        !absl::EndsWith(name, kTemporarySuffix)) {
+        !absl::EndsWith(name, kTemporarySuffix) || name == own) {
       continue;
     }
-    const std::string path = absl::StrCat(directory, "/", name);
+    const std::string path = directory + name;
     const Descriptor file(
         open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
     // One that cannot be opened or removed is another user's.
-    if (file.valid() && !IsLockedByAnother(file, LOCK_SH)) unlink(path.c_str());
+    if (!file.valid() || IsLockedByAnother(file, LOCK_SH)) continue;
+    SHARDKIT_ASSIGN_OR_RETURN(const bool cut_short, IsCutShort(target, path));
+    if (cut_short && unlinkat(AT_FDCWD, target.c_str(), 0) != 0) {
+      return LastError("cannot remove what an interrupted write left there");
+    }
+    unlinkat(AT_FDCWD, path.c_str(), 0);
   }
   return absl::OkStatus();
 }
@@ -71,6 +115,26 @@ bool IsWorthListing(const Descriptor& directory, int64_t file_bytes) {
          info.st_size - kAlwaysListedBytes <= file_bytes;
 }
 
+// Writes at `offset`, or with none at the end. Some mounts refuse any offset.
+absl::Status WriteAll(const Descriptor& file, std::optional<int64_t> offset,
+                      const void* data, int64_t count) {
+  for (int64_t done = 0; done < count;) {
+    const char* const rest = static_cast<const char*>(data) + done;
+    const auto size = static_cast<size_t>(count - done);
+    const ssize_t wrote = offset
+                              ? pwrite(file.get(), rest, size, *offset + done)
+                              : write(file.get(), rest, size);
+    if (wrote > 0) {
+      done += wrote;
+    } else if (wrote == 0) {
+      return absl::ResourceExhaustedError("cannot write: no byte was accepted");
+    } else if (errno != EINTR) {
+      return LastError("cannot write");
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 // The time tells apart processes of equal id that share a file system.
@@ -80,68 +144,76 @@ std::string UniqueName() {
   return absl::StrCat(getpid(), "-", absl::Hex(now.count()), "-", count++);
 }
 
-int RenameUnlessTaken(int directory, const char* from, const char* to) {
-  if (renameat2(directory, from, directory, to, RENAME_NOREPLACE) == 0)
-    return 0;
-  if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP) return -1;
-  // NFS lacks that flag, but a new hard link never replaces a file either.
-  if (linkat(directory, from, directory, to, 0) == 0) {
-    unlinkat(directory, from, 0);
-    return 0;
-  }
-  if (errno != EPERM && errno != ENOSYS && errno != EOPNOTSUPP) return -1;
-  // With no hard links either, the most we can do is look just before.
-  struct stat info = {};
-  if (fstatat(directory, to, &info, AT_SYMLINK_NOFOLLOW) != 0) {
-    return renameat(directory, from, directory, to);
-  }
-  errno = EEXIST;
-  return -1;
-}
-
 absl::StatusOr<AtomicFile> AtomicFile::Create(const std::string& path,
-                                              Mode mode,
-                                              int64_t expected_bytes) {
+                                              Mode mode, int64_t bytes) {
   SHARDKIT_RETURN_IF_ERROR(CheckPath(path));
+  const std::string directory = path.substr(0, path.rfind('/') + 1);
   struct stat old = {};
   const bool replaces = mode == Mode::kReplace && stat(path.c_str(), &old) == 0;
   if (replaces) SHARDKIT_RETURN_IF_ERROR(CheckRegular(old));
+  const mode_t permissions = replaces ? old.st_mode & 0777U : 0666U;
 
-  const size_t name_start = path.rfind('/') + 1;  // 0 if there is no slash.
-  const std::string directory = path.substr(0, name_start) + ".";
   AtomicFile file;
   file.mode_ = mode;
-  file.name_ = path.substr(name_start);
-  file.directory_ =
-      Descriptor(open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  file.name_ = path.substr(directory.size());
+  file.directory_ = Descriptor(
+      open((directory + ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!file.directory_.valid()) return LastError("cannot open its directory");
+  if (mode == Mode::kPart) {
+    SHARDKIT_RETURN_IF_ERROR(file.Open(file.name_, permissions));
+    return file;
+  }
 
+  const auto is_refused = [&] {
+    return mode == Mode::kCreate && IsTaken(path);
+  };
+  if (IsWorthListing(file.directory_, bytes) || is_refused()) {
+    SHARDKIT_RETURN_IF_ERROR(RemoveAbandoned(directory, file.name_));
+  }
+  if (is_refused()) return PathIsTaken();
+
+  // The first file becomes the temporary one if it can be renamed, and is
+  // otherwise the marker.
   const std::string prefix = TemporaryPrefix(file.name_);
-  if (mode != Mode::kHidden &&
-      IsWorthListing(file.directory_, expected_bytes)) {
-    SHARDKIT_RETURN_IF_ERROR(RemoveAbandoned(directory, prefix));
+  SHARDKIT_RETURN_IF_ERROR(file.OpenLocked(prefix, bytes, permissions));
+  SHARDKIT_ASSIGN_OR_RETURN(const bool renamed,
+                            file.RenameToTemporary(prefix, replaces));
+  if (!renamed) {
+    file.marker_ = std::move(file.file_);
+    file.marker_name_.swap(file.open_name_);
+    if (IsTaken(path)) {
+      SHARDKIT_RETURN_IF_ERROR(
+          RemoveAbandoned(directory, file.name_, file.marker_name_));
+      if (IsTaken(path)) return CannotReplace("the file", "rename");
+    }
+    if (SyncIfPossible(file.directory_.get()) != 0)
+      return LastError("cannot sync its directory");
+    SHARDKIT_RETURN_IF_ERROR(file.Open(file.name_, permissions));
   }
-  if (mode == Mode::kCreate && lstat(path.c_str(), &old) == 0) {
-    return PathIsTaken();
-  }
-  const mode_t permissions = replaces ? old.st_mode & 0777U : 0666U;
-  SHARDKIT_RETURN_IF_ERROR(file.OpenTemporary(prefix, permissions));
   // Restores what the umask removed, where the file system has permissions.
   if (replaces) fchmod(file.file_.get(), permissions);
   return file;
 }
 
-absl::Status AtomicFile::OpenTemporary(const std::string& prefix,
-                                       unsigned permissions) {
+absl::Status AtomicFile::Open(const std::string& name, unsigned permissions) {
+  std::string copy = name;  // Nothing may throw once the file exists.
+  file_ =
+      Descriptor(openat(directory_.get(), name.c_str(),
+                        O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions));
+  if (!file_.valid()) {
+    return errno == EEXIST ? PathIsTaken()
+                           : LastError("cannot create a file in its directory");
+  }
+  open_name_.swap(copy);
+  return absl::OkStatus();
+}
+
+absl::Status AtomicFile::OpenLocked(const std::string& prefix, int64_t bytes,
+                                    unsigned permissions) {
   while (true) {
-    temporary_name_ = absl::StrCat(prefix, UniqueName(), kTemporarySuffix);
-    const char* const name = temporary_name_.c_str();
-    file_ = Descriptor(openat(directory_.get(), name,
-                              O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                              permissions));
-    if (!file_.valid())
-      return LastError("cannot create a file in its directory");
-    if (mode_ == Mode::kHidden) return absl::OkStatus();
+    SHARDKIT_RETURN_IF_ERROR(
+        Open(absl::StrCat(prefix, UniqueName(), ".", bytes, kTemporarySuffix),
+             permissions));
     // Until it is locked, another writer of this path may take the file for an
     // abandoned one and remove it. Then we make another.
     struct stat info = {};
@@ -149,19 +221,61 @@ absl::Status AtomicFile::OpenTemporary(const std::string& prefix,
         (fstat(file_.get(), &info) != 0 || info.st_nlink > 0)) {
       return absl::OkStatus();
     }
-    unlinkat(directory_.get(), name, 0);
-    file_.Reset();
+    unlinkat(directory_.get(), open_name_.c_str(), 0);
   }
 }
 
+absl::StatusOr<bool> AtomicFile::RenameToTemporary(const std::string& prefix,
+                                                   bool replaces) {
+  const int directory = directory_.get();
+  std::string name = absl::StrCat(prefix, UniqueName(), kTemporarySuffix);
+  if (replaces) {  // Some mounts rename only to a name that is free.
+    const Descriptor taken(openat(directory, name.c_str(),
+                                  O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                                  0600));
+  }
+  const int result =
+      renameat(directory, open_name_.c_str(), directory, name.c_str());
+  if (result == 0) {
+    open_name_.swap(name);
+  } else if (replaces) {
+    const int error = errno;
+    unlinkat(directory, name.c_str(), 0);
+    errno = error;
+  }
+  return IsSupported(result);
+}
+
+// Where locks do not work, another writer may take this one for a killed one.
+// The file at the path is then no longer ours.
+bool AtomicFile::LostMarker() const {
+  return marker_.valid() &&
+         faccessat(directory_.get(), marker_name_.c_str(), F_OK, 0) != 0 &&
+         errno == ENOENT;
+}
+
 AtomicFile::~AtomicFile() {
-  if (file_.valid()) unlinkat(directory_.get(), temporary_name_.c_str(), 0);
+  if (!directory_.valid() || LostMarker()) return;
+  file_.Reset();  // Some mounts will not remove a file that is being written.
+  // The marker must outlast the file.
+  if (!open_name_.empty() &&
+      unlinkat(directory_.get(), open_name_.c_str(), 0) != 0) {
+    return;
+  }
+  marker_.Reset();
+  if (!marker_name_.empty())
+    unlinkat(directory_.get(), marker_name_.c_str(), 0);
 }
 
 absl::Status AtomicFile::Append(const void* data, int64_t count) {
-  constexpr int64_t kWritebackBytes = 8 << 20;
-  SHARDKIT_RETURN_IF_ERROR(Overwrite(size_, data, count));
+  if (marker_.valid() && size_ == 0 && count > 0) {
+    SHARDKIT_RETURN_IF_ERROR(
+        WriteAll(marker_, std::nullopt, data, std::min(count, kMarkerBytes)));
+    if (SyncIfPossible(marker_.get()) != 0) return LastError("cannot sync it");
+  }
+  SHARDKIT_RETURN_IF_ERROR(WriteAll(file_, std::nullopt, data, count));
   size_ += count;
+  constexpr int64_t kWritebackBytes = 8 << 20;
   const int64_t ready = size_ / kWritebackBytes * kWritebackBytes;
   if (ready > written_back_) {
     // Only a hint: Commit's sync reports any error.
@@ -174,37 +288,52 @@ absl::Status AtomicFile::Append(const void* data, int64_t count) {
 
 absl::Status AtomicFile::Overwrite(int64_t offset, const void* data,
                                    int64_t count) {
-  for (int64_t done = 0; done < count;) {
-    const ssize_t wrote =
-        pwrite(file_.get(), static_cast<const char*>(data) + done,
-               static_cast<size_t>(count - done), offset + done);
-    if (wrote > 0) {
-      done += wrote;
-    } else if (wrote == 0) {
-      return absl::ResourceExhaustedError("cannot write: no byte was accepted");
-    } else if (errno != EINTR) {
-      return LastError("cannot write");
+  return WriteAll(file_, offset, data, count);
+}
+
+absl::Status AtomicFile::PutInPlace() {
+  const int directory = directory_.get();
+  if (open_name_ != name_) {
+    const char* const from = open_name_.c_str();
+    if ((mode_ == Mode::kCreate
+             ? RenameUnlessTaken(directory, from, name_.c_str())
+             : renameat(directory, from, directory, name_.c_str())) == 0) {
+      return absl::OkStatus();
     }
+    if (mode_ == Mode::kCreate && errno == EEXIST) return PathIsTaken();
+    return LastError("cannot move it into place");
   }
+  // An object store's mount may upload the file only now.
+  if (close(file_.Release()) != 0) return LastError("cannot finish writing it");
+  if (LostMarker()) {
+    return absl::FailedPreconditionError("another process is writing it too");
+  }
+  marker_.Reset();
+  // A marker that stays is harmless, since the file is whole.
+  if (!marker_name_.empty()) unlinkat(directory, marker_name_.c_str(), 0);
   return absl::OkStatus();
 }
 
 absl::Status AtomicFile::Commit() {
-  if (fsync(file_.get()) != 0) return LastError("cannot sync it");
-  const int directory = directory_.get();
-  const char* const from = temporary_name_.c_str();
-  if ((mode_ == Mode::kCreate
-           ? RenameUnlessTaken(directory, from, name_.c_str())
-           : renameat(directory, from, directory, name_.c_str())) != 0) {
-    if (mode_ == Mode::kCreate && errno == EEXIST) return PathIsTaken();
-    return LastError("cannot move it into place");
-  }
+  if (SyncIfPossible(file_.get()) != 0) return LastError("cannot sync it");
+  SHARDKIT_RETURN_IF_ERROR(PutInPlace());
   file_.Reset();
-  // Some file systems have no way to sync a directory.
-  if (fsync(directory) == 0 || errno == EINVAL) return absl::OkStatus();
-  return LastError(mode_ == Mode::kHidden
-                       ? "cannot sync its directory"
-                       : "it is in place, but its directory cannot be synced");
+  if (SyncIfPossible(directory_.get()) != 0) {
+    if (mode_ == Mode::kPart) return LastError("cannot sync its directory");
+    const Descriptor committed = std::move(directory_);
+    return LastError("it is in place, but its directory cannot be synced");
+  }
+  directory_.Reset();
+  return absl::OkStatus();
+}
+
+absl::Status WriteWholeFile(const std::string& path, AtomicFile::Mode mode,
+                            absl::string_view contents) {
+  const auto bytes = static_cast<int64_t>(contents.size());
+  SHARDKIT_ASSIGN_OR_RETURN(AtomicFile file,
+                            AtomicFile::Create(path, mode, bytes));
+  SHARDKIT_RETURN_IF_ERROR(file.Append(contents.data(), bytes));
+  return file.Commit();
 }
 
 }  // namespace shardkit::internal

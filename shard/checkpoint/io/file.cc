@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/shard/checkpoint/io/damaged.h"
 
 namespace shardkit::internal {
 
@@ -95,6 +96,16 @@ absl::StatusOr<std::string> InputFile::ReadString(int64_t offset,
   std::string bytes(count, '\0');
   SHARDKIT_RETURN_IF_ERROR(Read(offset, count, bytes.data()));
   return bytes;
+}
+
+absl::StatusOr<std::string> ReadSmallFile(const std::string& path,
+                                          int64_t max_bytes) {
+  SHARDKIT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  if (file.size() > max_bytes) {
+    return Damaged("it has ", file.size(), " bytes, over the limit of ",
+                   max_bytes);
+  }
+  return file.ReadString(0, file.size());
 }
 
 }  // namespace shardkit::internal

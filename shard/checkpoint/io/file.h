@@ -66,6 +66,10 @@ class InputFile {
   FileStamp stamp_;
 };
 
+// All of a file. Returns DataLoss if it has more than `max_bytes`.
+absl::StatusOr<std::string> ReadSmallFile(const std::string& path,
+                                          int64_t max_bytes);
+
 }  // namespace shardkit::internal
 
 #endif  // SHARDKIT_SHARD_CHECKPOINT_IO_FILE_H_

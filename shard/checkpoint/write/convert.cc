@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <limits>
-#include <set>
 #include <utility>
 #include <vector>
 
@@ -14,12 +13,12 @@
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
-#include "shardkit/shard/checkpoint/format/hugging_face/model_index.h"
 #include "shardkit/shard/checkpoint/format/safetensors/file_writer.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/catalog.h"
 #include "shardkit/shard/checkpoint/write/destination.h"
 #include "shardkit/shard/checkpoint/write/file_copier.h"
+#include "shardkit/shard/checkpoint/write/model_plan.h"
 #include "shardkit/shard/checkpoint/write/save_plan.h"
 #include "shardkit/shard/spec/mesh_sharding_spec.h"
 #include "shardkit/shard/spec/tiling.h"
@@ -33,37 +32,6 @@ Replace ReplaceOf(const ConvertOptions& options) {
   return options.replace ? Replace::kAny : Replace::kNothing;
 }
 
-// Files of whole tensors, in the order of their names.
-std::vector<FilePlan> Pack(const Catalog& input, int64_t max_file_bytes) {
-  FilePlan blank;
-  blank.mode = AtomicFile::Mode::kHidden;
-  blank.metadata = input.metadata;
-  blank.metadata.try_emplace("format", "pt");
-  // Upper bounds on the JSON, whose numbers have at most 19 digits.
-  const auto text_bytes = [](const std::string& text) {
-    return static_cast<int64_t>(QuoteJson(text).size()) + 1;
-  };
-  constexpr int64_t kHeaderBytes = 40;
-  constexpr int64_t kEntryBytes = 96;
-  int64_t blank_bytes = kHeaderBytes;
-  for (const auto& [key, value] : blank.metadata)
-    blank_bytes += text_bytes(key) + text_bytes(value);
-
-  std::vector<FilePlan> files = {blank};
-  int64_t used = blank_bytes;
-  for (const auto& [name, tensor] : input.tensors) {
-    const int64_t bytes = tensor.bytes + kEntryBytes + text_bytes(name) +
-                          static_cast<int64_t>(tensor.shape.ToString().size());
-    if (!files.back().shards.empty() && bytes > max_file_bytes - used) {
-      files.push_back(blank);
-      used = blank_bytes;
-    }
-    files.back().shards[name] = {tensor.dtype, Box::Whole(tensor.shape)};
-    used += bytes;
-  }
-  return files;
-}
-
 absl::Status Writing(const std::string& path,
                      absl::FunctionRef<absl::Status()> work) {
   // Made first, so that nothing can fail once the output is in place.
@@ -71,7 +39,7 @@ absl::Status Writing(const std::string& path,
   return Annotate(CatchExceptions(work), "writing ", quoted);
 }
 
-absl::Status ConvertToFile(const Catalog& input, const std::string& path,
+absl::Status ConvertToFile(const Checkpoint& input, const std::string& path,
                            const ConvertOptions& options) {
   return Writing(path, [&] {
     struct stat info = {};
@@ -82,39 +50,35 @@ absl::Status ConvertToFile(const Catalog& input, const std::string& path,
           "its directory holds a sharded checkpoint, which another safetensors "
           "file would spoil; write it elsewhere");
     }
-    FilePlan plan = Pack(input, std::numeric_limits<int64_t>::max()).front();
+    SHARDKIT_ASSIGN_OR_RETURN(
+        ModelPlan model,
+        ModelPlan::Create(input.tensors(), input.metadata(),
+                          std::numeric_limits<int64_t>::max()));
+    FilePlan& plan = model.files.begin()->second;
     plan.mode = options.replace ? AtomicFile::Mode::kReplace
                                 : AtomicFile::Mode::kCreate;
-    return FileCopier(input, options.progress).Write(path, plan).status();
+    return FileCopier(CatalogOf(input), options.progress)
+        .Write(path, plan)
+        .status();
   });
 }
 
-absl::Status ConvertToModel(const Catalog& input, const std::string& path,
+absl::Status ConvertToModel(const Checkpoint& input, const std::string& path,
                             const ConvertOptions& options) {
   return Writing(path, [&]() -> absl::Status {
-    const std::vector<FilePlan> files = Pack(input, options.max_file_bytes);
-    const int count = static_cast<int>(files.size());
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const ModelPlan model,
+        ModelPlan::Create(input.tensors(), input.metadata(),
+                          options.max_file_bytes));
     SHARDKIT_ASSIGN_OR_RETURN(
         Destination destination,
-        Destination::Begin(path, ReplaceOf(options), nullptr));
-    FileCopier copier(input, options.progress);
-    std::set<std::string> names;
-    ModelIndex index;
-    for (int i = 0; i < count; ++i) {
-      const std::string name =
-          count == 1 ? kModelName
-                     : NumberedName{"model", i + 1, count}.ToString();
+        Destination::Begin(path, ReplaceOf(options), model));
+    FileCopier copier(CatalogOf(input), options.progress);
+    for (const auto& [name, file] : model.files) {
       SHARDKIT_RETURN_IF_ERROR(
-          copier.Write(destination.PathOf(name), files[i]).status());
-      names.insert(name);
-      for (const auto& [tensor, shard] : files[i].shards) index[tensor] = name;
+          copier.Write(destination.PathOf(name), file).status());
     }
-    if (count > 1) {
-      SHARDKIT_RETURN_IF_ERROR(destination.WriteJson(
-          kIndexName, SerializeModelIndex(index, input.total_bytes)));
-      names.insert(kIndexName);
-    }
-    return destination.Commit(names);
+    return destination.Commit(model);
   });
 }
 
@@ -162,10 +126,11 @@ absl::Status ConvertToRanks(const Catalog& input, const std::string& path,
     Manifest manifest = plan.manifest();
     SHARDKIT_ASSIGN_OR_RETURN(
         Destination destination,
-        Destination::Begin(path, ReplaceOf(options), &manifest));
+        Destination::Begin(path, ReplaceOf(options), manifest));
     FileCopier copier(input, options.progress);
     for (int rank = 0; rank < ranks; ++rank) {
       for (auto& [name, file] : plan.FilesOf(rank)) {
+        file.hash_first = destination.hash_first();
         SHARDKIT_RETURN_IF_ERROR(copier.Queue(
             destination.PathOf(name), std::move(file), manifest.files[name]));
       }
@@ -205,9 +170,9 @@ absl::Status ConvertCheckpoint(const Checkpoint& input, const std::string& path,
     SHARDKIT_RETURN_IF_ERROR(internal::Writing(
         path, [&] { return internal::CheckConvertOptions(to_file, options); }));
     const internal::Catalog& catalog = internal::CatalogOf(input);
-    if (to_file) return internal::ConvertToFile(catalog, path, options);
+    if (to_file) return internal::ConvertToFile(input, path, options);
     return options.ranks > 0 ? internal::ConvertToRanks(catalog, path, options)
-                             : internal::ConvertToModel(catalog, path, options);
+                             : internal::ConvertToModel(input, path, options);
   });
 }
 

@@ -1,5 +1,6 @@
 #include "shardkit/shard/checkpoint/write/destination.h"
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -21,11 +22,8 @@ namespace {
 absl::StatusOr<std::map<std::string, Manifest::File>> ListedFiles(
     const std::string& directory) {
   std::map<std::string, Manifest::File> none;
-  const absl::StatusOr<InputFile> file =
-      InputFile::Open(directory + kManifestName);
-  if (absl::IsResourceExhausted(file.status())) return file.status();
-  if (!file.ok() || file->size() > kMaxJsonBytes) return none;
-  const absl::StatusOr<std::string> json = file->ReadString(0, file->size());
+  const absl::StatusOr<std::string> json =
+      ReadSmallFile(directory + kManifestName, kMaxJsonBytes);
   absl::StatusOr<Manifest> manifest =
       json.ok() ? ParseManifest(*json) : json.status();
   if (absl::IsUnimplemented(manifest.status()) ||
@@ -38,15 +36,16 @@ absl::StatusOr<std::map<std::string, Manifest::File>> ListedFiles(
 
 // Returns AlreadyExists unless Shardkit saved this file. Its header says so,
 // and if the header is damaged, the old manifest must have `listed` the file.
+// An index is ours if there are `others`, which are checked in their turn.
 absl::Status CheckOurs(const std::string& directory, const std::string& name,
-                       bool listed) {
-  if (name == kManifestName) return absl::OkStatus();
-  if (IsRankFile(name)) {
-    const absl::StatusOr<FileHeader> file = ReadFileHeader(directory + name);
-    if (absl::IsResourceExhausted(file.status())) return file.status();
-    if (file.ok() ? file->header.metadata.count(kChecksumsKey) > 0 : listed) {
-      return absl::OkStatus();
-    }
+                       bool listed, bool others) {
+  if (name == kManifestName || (name == kIndexName && others))
+    return absl::OkStatus();
+  const absl::StatusOr<FileHeader> file = ReadFileHeader(directory + name);
+  if (absl::IsResourceExhausted(file.status())) return file.status();
+  const char* const mark = IsRankFile(name) ? kChecksumsKey : kSavedKey;
+  if (file.ok() ? file->header.metadata.count(mark) > 0 : listed) {
+    return absl::OkStatus();
   }
   return absl::AlreadyExistsError(
       absl::StrCat("the file ", Quote(name),
@@ -74,11 +73,38 @@ absl::Status CheckUnrelated(const std::string& directory,
 
 absl::StatusOr<Destination> Destination::Begin(const std::string& path,
                                                Replace replace,
+                                               std::vector<std::string> names,
                                                const Manifest* manifest) {
   SHARDKIT_ASSIGN_OR_RETURN(auto swap, DirectorySwap::Begin(path));
-  Destination destination(std::move(swap), replace);
-  SHARDKIT_RETURN_IF_ERROR(destination.FindOldFiles(manifest));
-  return destination;
+  Destination self(std::move(swap), replace);
+  SHARDKIT_RETURN_IF_ERROR(self.FindOldFiles(manifest));
+  SHARDKIT_RETURN_IF_ERROR(self.swap_->CheckReplaceable(self.old_files_));
+  self.new_files_.insert(names.begin(), names.end());
+  if (self.swap_->in_place()) {
+    SHARDKIT_RETURN_IF_ERROR(self.swap_->ListInPlace(std::move(names)));
+  }
+  return self;
+}
+
+absl::StatusOr<Destination> Destination::Begin(const std::string& path,
+                                               Replace replace,
+                                               const Manifest& manifest) {
+  std::vector<std::string> names = {kManifestName};
+  for (const auto& [name, file] : manifest.files) names.push_back(name);
+  SHARDKIT_ASSIGN_OR_RETURN(Destination self,
+                            Begin(path, replace, std::move(names), &manifest));
+  SHARDKIT_ASSIGN_OR_RETURN(const bool overwrites, self.swap_->CanOverwrite());
+  self.hash_first_ = !overwrites;
+  return self;
+}
+
+absl::StatusOr<Destination> Destination::Begin(const std::string& path,
+                                               Replace replace,
+                                               const ModelPlan& model) {
+  std::vector<std::string> names;
+  if (!model.index.empty()) names.emplace_back(kIndexName);
+  for (const auto& [name, file] : model.files) names.push_back(name);
+  return Begin(path, replace, std::move(names), nullptr);
 }
 
 absl::Status Destination::FindOldFiles(const Manifest* manifest) {
@@ -93,6 +119,7 @@ absl::Status Destination::FindOldFiles(const Manifest* manifest) {
       }
       continue;
     }
+    if (swap_->in_place() && new_files_.count(name) > 0) continue;
     found.insert(name);
     if (old_files_.count(name) > 0) continue;  // Begin has checked it.
     if (!listed) {
@@ -103,12 +130,15 @@ absl::Status Destination::FindOldFiles(const Manifest* manifest) {
           absl::StrCat("it already has the file ", Quote(name)));
     }
     if (replace_ == Replace::kOurs) {
-      SHARDKIT_RETURN_IF_ERROR(
-          CheckOurs(directory, name, listed->count(name) > 0));
+      // The parts of a model sort before its index.
+      SHARDKIT_RETURN_IF_ERROR(CheckOurs(directory, name,
+                                         listed->count(name) > 0,
+                                         /*others=*/found.size() > 1));
     }
   }
   old_files_ = std::move(found);
-  return absl::OkStatus();
+  return swap_->in_place() ? swap_->CheckReplaceable(old_files_)
+                           : absl::OkStatus();
 }
 
 absl::Status Destination::WriteJson(const std::string& name,
@@ -119,27 +149,26 @@ absl::Status Destination::WriteJson(const std::string& name,
       return Invalid("it would take ", bytes, " bytes, over the limit of ",
                      kMaxJsonBytes);
     }
-    SHARDKIT_ASSIGN_OR_RETURN(
-        AtomicFile file,
-        AtomicFile::Create(PathOf(name), AtomicFile::Mode::kHidden));
-    SHARDKIT_RETURN_IF_ERROR(file.Append(json.data(), bytes));
-    return file.Commit();
+    return WriteWholeFile(PathOf(name), AtomicFile::Mode::kPart, json);
   };
   return Annotate(write(), "file ", Quote(name));
 }
 
-absl::Status Destination::Commit(const std::set<std::string>& new_files) {
-  SHARDKIT_RETURN_IF_ERROR(FindOldFiles(nullptr));
-  return swap_->Commit(old_files_, new_files);
-}
-
+// In place, the manifest or index is itself the commit, so the checks come
+// before it.
 absl::Status Destination::Commit(const Manifest& manifest) {
+  SHARDKIT_RETURN_IF_ERROR(FindOldFiles(&manifest));
   SHARDKIT_RETURN_IF_ERROR(
       WriteJson(kManifestName, SerializeManifest(manifest)));
-  std::set<std::string> names = {kManifestName};
-  for (const auto& [name, file] : manifest.files) names.insert(name);
-  SHARDKIT_RETURN_IF_ERROR(FindOldFiles(&manifest));
-  return swap_->Commit(old_files_, names);
+  return swap_->Commit(old_files_, new_files_);
+}
+
+absl::Status Destination::Commit(const ModelPlan& model) {
+  SHARDKIT_RETURN_IF_ERROR(FindOldFiles(nullptr));
+  if (!model.index.empty()) {
+    SHARDKIT_RETURN_IF_ERROR(WriteJson(kIndexName, model.index));
+  }
+  return swap_->Commit(old_files_, new_files_);
 }
 
 }  // namespace shardkit::internal

@@ -15,61 +15,22 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/shard/checkpoint/format/shardkit/save_links.h"
+#include "shardkit/shard/checkpoint/format/shardkit/unfinished_save.h"
 #include "shardkit/shard/checkpoint/io/atomic_file.h"
+#include "shardkit/shard/checkpoint/io/file_system.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
 namespace {
 
 constexpr char kLinkName[] = "/link";
-
-absl::Status Check(int result, absl::string_view action,
-                   const std::string& path) {
-  if (result == 0) return absl::OkStatus();
-  const int error = errno;
-  return absl::ErrnoToStatus(error,
-                             absl::StrCat("cannot ", action, " ", Quote(path)));
-}
-
-absl::Status SyncDirectory(int base, const std::string& path) {
-  const Descriptor fd(
-      openat(base, path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (fd.get() < 0) return Check(-1, "open", path);
-  // Some file systems have no way to sync a directory.
-  if (fsync(fd.get()) == 0 || errno == EINVAL) return absl::OkStatus();
-  return Check(-1, "sync", path);
-}
-
-// Like `mkdir -p`, but durable. Returns whether `path` itself is new. It
-// creates without looking first, since NFS would remember that the name was
-// missing.
-absl::StatusOr<bool> MakeDirectories(const std::string& path) {
-  int result = mkdirat(AT_FDCWD, path.c_str(), 0777);
-  const size_t slash = path.rfind('/', path.find_last_not_of('/'));
-  if (result != 0 && errno == ENOENT && slash != std::string::npos &&
-      slash > 0) {
-    SHARDKIT_RETURN_IF_ERROR(MakeDirectories(path.substr(0, slash)).status());
-    result = mkdirat(AT_FDCWD, path.c_str(), 0777);
-  }
-  if (result == 0) {
-    SHARDKIT_RETURN_IF_ERROR(SyncDirectory(AT_FDCWD, path + "/.."));
-    return true;
-  }
-  const int error = errno;
-  // Some file systems check the parent's permissions before the name.
-  const bool forbidden = error == EACCES || error == EPERM || error == EROFS;
-  if (error == EEXIST || (forbidden && access(path.c_str(), F_OK) == 0)) {
-    return false;
-  }
-  errno = error;
-  return Check(-1, "create", path);
-}
 
 // Removes as much of a directory as it can. Unlike std::filesystem::remove_all,
 // it cannot throw or abort when memory runs out.
@@ -85,14 +46,15 @@ void RemoveTree(const std::string& path) {
 absl::Status WriteEmptySafetensors(const std::string& path) {
   SafetensorsHeader header;
   SHARDKIT_ASSIGN_OR_RETURN(const std::string bytes, LayOutSafetensors(header));
-  SHARDKIT_ASSIGN_OR_RETURN(
-      AtomicFile file, AtomicFile::Create(path, AtomicFile::Mode::kHidden));
-  SHARDKIT_RETURN_IF_ERROR(
-      file.Append(bytes.data(), static_cast<int64_t>(bytes.size())));
-  return file.Commit();
+  return WriteWholeFile(path, AtomicFile::Mode::kPart, bytes);
 }
 
 }  // namespace
+
+absl::Status AnotherSaveIsUnderWay() {
+  return absl::FailedPreconditionError(
+      "another save to this directory is under way");
+}
 
 absl::StatusOr<std::unique_ptr<DirectorySwap>> DirectorySwap::Begin(
     const std::string& path) {
@@ -101,15 +63,20 @@ absl::StatusOr<std::unique_ptr<DirectorySwap>> DirectorySwap::Begin(
   self->directory_ = path.back() == '/' ? path : path + "/";
   self->name_ = kSavePrefix + UniqueName();
   self->hidden_path_ = self->directory_ + self->name_;
+  self->link_name_ = self->name_ + kLinkName;
   SHARDKIT_ASSIGN_OR_RETURN(self->created_, MakeDirectories(path));
   SHARDKIT_RETURN_IF_ERROR(self->Lock());
   SHARDKIT_RETURN_IF_ERROR(self->FinishEarlierSaves());
   self->needs_finishing_ = true;
   for (const char* part : {"", "/new", "/old"}) {
     const std::string name = self->name_ + part;
-    SHARDKIT_RETURN_IF_ERROR(
-        Check(mkdirat(self->fd_.get(), name.c_str(), 0777), "create", name));
+    SHARDKIT_RETURN_IF_ERROR(CheckCall(
+        mkdirat(self->fd_.get(), name.c_str(), 0777), "create", name));
   }
+  SHARDKIT_RETURN_IF_ERROR(self->Probe());
+  // Where locks do not work, two saves may have begun at once, and would write
+  // the same files. Now at least one of them finds the other, and stops it.
+  if (self->in_place()) SHARDKIT_RETURN_IF_ERROR(self->FinishEarlierSaves());
   return self;
 }
 
@@ -124,14 +91,66 @@ DirectorySwap::~DirectorySwap() {
 absl::Status DirectorySwap::Lock() {
   fd_ =
       Descriptor(open(directory_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (fd_.get() < 0) return Check(-1, "open the directory", directory_);
+  if (fd_.get() < 0) return CheckCall(-1, "open the directory", directory_);
   // Any other error is from a file system that has no locks.
   if (flock(fd_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     created_ = false;
-    return absl::FailedPreconditionError(
-        "another save to this directory is under way");
+    return AnotherSaveIsUnderWay();
   }
   locked_ = true;
+  return absl::OkStatus();
+}
+
+// Makes the calls of SetLink, on names that nothing else uses.
+absl::Status DirectorySwap::Probe() {
+  const int directory = fd_.get();
+  const std::string from = name_ + "/old/probe";
+  const std::string to = name_ + "/probe";
+  SHARDKIT_ASSIGN_OR_RETURN(
+      const bool links,
+      IsSupported(symlinkat("old", directory, from.c_str()) == 0
+                      ? symlinkat("old", directory, to.c_str())
+                      : -1));
+  if (!links) {
+    lacking_ = "symbolic links";
+    return absl::OkStatus();
+  }
+  SHARDKIT_ASSIGN_OR_RETURN(
+      const bool renames,
+      IsSupported(renameat(directory, from.c_str(), directory, to.c_str())));
+  if (!renames) lacking_ = "rename";
+  return absl::OkStatus();
+}
+
+absl::Status DirectorySwap::CheckReplaceable(
+    const std::set<std::string>& old_files) const {
+  constexpr char kWhat[] = "the old checkpoint";
+  for (const std::string& name : old_files) {
+    if (in_place()) return CannotReplace(kWhat, lacking_);
+    // Each file is tried, since it may be another user's or on another disk.
+    const std::string probe = absl::StrCat(name_, "/probe-", name);
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const bool linked,
+        IsSupported(linkat(fd_.get(), name.c_str(), fd_.get(), probe.c_str(),
+                           AT_SYMLINK_FOLLOW)));
+    if (!linked) return CannotReplace(kWhat, "a hard link to " + Quote(name));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> DirectorySwap::CanOverwrite() const {
+  // A file that is written in place must never look whole before it is.
+  if (in_place()) return false;
+  return ProbeOverwriting(fd_.get(), name_ + "/overwritten");
+}
+
+absl::Status DirectorySwap::ListInPlace(std::vector<std::string> names) {
+  SHARDKIT_RETURN_IF_ERROR(Annotate(
+      WriteWholeFile(absl::StrCat(hidden_path_, "/", kInPlaceList),
+                     AtomicFile::Mode::kPart, absl::StrJoin(names, "\n")),
+      "listing the new files"));
+  SHARDKIT_RETURN_IF_ERROR(Sync("."));
+  uncommitted_ = std::move(names);
   return absl::OkStatus();
 }
 
@@ -142,16 +161,18 @@ absl::Status DirectorySwap::Sync(const std::string& path) const {
 absl::Status DirectorySwap::SetLink(const std::string& path,
                                     const std::string& target,
                                     bool replace) const {
-  const std::string temporary = name_ + kLinkName;
+  const std::string& temporary = link_name_;
   SHARDKIT_RETURN_IF_ERROR(
-      Check(symlinkat(target.c_str(), fd_.get(), temporary.c_str()),
-            "make a symbolic link for", path));
+      CheckCall(symlinkat(target.c_str(), fd_.get(), temporary.c_str()),
+                "make a symbolic link for", path));
   if (!replace) {
-    return Check(RenameUnlessTaken(fd_.get(), temporary.c_str(), path.c_str()),
-                 "create", path);
+    return CheckCall(
+        RenameUnlessTaken(fd_.get(), temporary.c_str(), path.c_str()), "create",
+        path);
   }
-  return Check(renameat(fd_.get(), temporary.c_str(), fd_.get(), path.c_str()),
-               "replace", path);
+  return CheckCall(
+      renameat(fd_.get(), temporary.c_str(), fd_.get(), path.c_str()),
+      "replace", path);
 }
 
 absl::Status DirectorySwap::PrepareSides(
@@ -168,9 +189,10 @@ absl::Status DirectorySwap::PrepareSides(
   };
   for (const std::string& name : old_files) {
     const std::string kept = absl::StrCat(name_, "/old/", name);
-    SHARDKIT_RETURN_IF_ERROR(Check(linkat(fd_.get(), name.c_str(), fd_.get(),
-                                          kept.c_str(), AT_SYMLINK_FOLLOW),
-                                   "make a hard link to", name));
+    SHARDKIT_RETURN_IF_ERROR(
+        CheckCall(linkat(fd_.get(), name.c_str(), fd_.get(), kept.c_str(),
+                         AT_SYMLINK_FOLLOW),
+                  "make a hard link to", name));
     struct stat old = {};
     if (new_files.count(name) == 0) {
       SHARDKIT_RETURN_IF_ERROR(stand_in("/new/", name));
@@ -207,6 +229,11 @@ absl::Status DirectorySwap::Switch(const std::set<std::string>& old_files,
 
 absl::Status DirectorySwap::Commit(const std::set<std::string>& old_files,
                                    const std::set<std::string>& new_files) {
+  if (in_place()) {
+    if (WasStopped()) return AnotherSaveIsUnderWay();
+    uncommitted_.clear();
+    return Finish();
+  }
   const absl::Status switched = Switch(old_files, new_files);
   const absl::Status finished = CatchExceptions([&] { return Finish(); });
   SHARDKIT_RETURN_IF_ERROR(switched);
@@ -225,6 +252,22 @@ void DirectorySwap::StopOwnerOf(const std::string& save) const {
   }
 }
 
+// A save in place makes no links, so it must look.
+bool DirectorySwap::WasStopped() const {
+  return faccessat(fd_.get(), link_name_.c_str(), F_OK, 0) == 0 ||
+         (faccessat(fd_.get(), name_.c_str(), F_OK, 0) != 0 && errno == ENOENT);
+}
+
+absl::Status DirectorySwap::RemoveFiles(
+    const std::vector<std::string>& names) const {
+  for (const std::string& name : names) {
+    if (unlinkat(fd_.get(), name.c_str(), 0) != 0 && errno != ENOENT) {
+      return CheckCall(-1, "remove an unfinished save's file", name);
+    }
+  }
+  return names.empty() ? absl::OkStatus() : Sync(".");
+}
+
 absl::Status DirectorySwap::ReplaceLink(const Link& link) const {
   const int directory = fd_.get();
   const char* const name = link.name.c_str();
@@ -241,10 +284,10 @@ absl::Status DirectorySwap::ReplaceLink(const Link& link) const {
           : errno == ENOENT;
   if (!still_there()) return absl::OkStatus();
   if (is_stand_in) {
-    return Check(unlinkat(directory, name, 0), "remove", link.name);
+    return CheckCall(unlinkat(directory, name, 0), "remove", link.name);
   }
-  return Check(renameat(directory, link.target.c_str(), directory, name),
-               "replace", link.name);
+  return CheckCall(renameat(directory, link.target.c_str(), directory, name),
+                   "replace", link.name);
 }
 
 absl::Status DirectorySwap::Finish() {
@@ -254,8 +297,11 @@ absl::Status DirectorySwap::Finish() {
     for (const Link& link : links_) SHARDKIT_RETURN_IF_ERROR(ReplaceLink(link));
     SHARDKIT_RETURN_IF_ERROR(Sync("."));
   }
+  // The files of a save that was stopped may by now be those of the other.
+  if (!uncommitted_.empty() && WasStopped()) return absl::OkStatus();
+  SHARDKIT_RETURN_IF_ERROR(RemoveFiles(uncommitted_));
   // A slow rank may still be writing there. The next save removes the rest.
-  RemoveTree(hidden_path_);
+  if (!keeps_list_) RemoveTree(hidden_path_);
   needs_finishing_ = false;
   return absl::OkStatus();
 }
@@ -264,9 +310,12 @@ absl::Status DirectorySwap::FinishEarlierSaves() {
   SHARDKIT_ASSIGN_OR_RETURN(auto names, ListDirectory(directory_));
   std::vector<std::string> saves;
   for (const std::string& name : names) {
-    if (!absl::StartsWith(name, kSavePrefix)) continue;
+    if (!absl::StartsWith(name, kSavePrefix) || name == name_) continue;
     StopOwnerOf(name);
     SHARDKIT_RETURN_IF_ERROR(Sync(name));
+    SHARDKIT_ASSIGN_OR_RETURN(const auto files,
+                              UncommittedFiles(directory_, name));
+    SHARDKIT_RETURN_IF_ERROR(RemoveFiles(files));
     saves.push_back(name);
   }
   if (saves.empty()) return absl::OkStatus();

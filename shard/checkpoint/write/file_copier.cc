@@ -64,22 +64,32 @@ absl::Status FileCopier::Flush() {
     writers.push_back(std::move(writer));
   }
 
-  for (const auto& tensor : files_of) {
-    const std::string& name = tensor.first.name;
-    const std::vector<size_t>& holders = tensor.second;
-    std::vector<Box> boxes;
-    boxes.reserve(holders.size());
-    for (const size_t i : holders) {
-      boxes.push_back(files[i].plan.shards.at(name).box);
+  const auto pass = [&](bool writes) -> absl::Status {
+    for (const auto& tensor : files_of) {
+      const std::string& name = tensor.first.name;
+      const std::vector<size_t>& holders = tensor.second;
+      std::vector<Box> boxes;
+      boxes.reserve(holders.size());
+      for (const size_t i : holders) {
+        boxes.push_back(files[i].plan.shards.at(name).box);
+      }
+      SHARDKIT_RETURN_IF_ERROR(reader_.ForEachSlab(
+          name, boxes,
+          [&](size_t box, const Box&, const ConstTensorView& data) {
+            SHARDKIT_RETURN_IF_ERROR(writers[holders[box]].Append(data));
+            if (writes && progress_) progress_(data.num_bytes());
+            return absl::OkStatus();
+          }));
+      for (const size_t i : holders) writers[i].EndShard();
     }
-    SHARDKIT_RETURN_IF_ERROR(reader_.ForEachSlab(
-        name, boxes, [&](size_t box, const Box&, const ConstTensorView& data) {
-          SHARDKIT_RETURN_IF_ERROR(writers[holders[box]].Append(data));
-          if (progress_) progress_(data.num_bytes());
-          return absl::OkStatus();
-        }));
-    for (const size_t i : holders) writers[i].EndShard();
+    return absl::OkStatus();
+  };
+  if (!files.empty() && files.front().plan.hash_first) {
+    SHARDKIT_RETURN_IF_ERROR(pass(/*writes=*/false));
+    for (FileWriter& writer : writers)
+      SHARDKIT_RETURN_IF_ERROR(writer.EndHashing());
   }
+  SHARDKIT_RETURN_IF_ERROR(pass(/*writes=*/true));
 
   for (size_t i = 0; i < files.size(); ++i) {
     SHARDKIT_ASSIGN_OR_RETURN(*files[i].written, writers[i].Commit());

@@ -27,7 +27,8 @@ class FileCopier {
       : reader_(input), progress_(std::move(progress)) {}
 
   // Writes the file now or later, at the latest in Flush, and then sets
-  // `written`. Boxes of one tensor in different files must not overlap.
+  // `written`. Boxes of one tensor in different files must not overlap, and
+  // `hash_first` must be equal in all.
   absl::Status Queue(std::string path, FilePlan plan, Manifest::File& written);
   absl::Status Flush();
 

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/read/slabs.h"
 #include "shardkit/shard/spec/mesh_sharding_spec.h"
 #include "shardkit/shard/spec/tiling.h"
 
@@ -15,9 +14,6 @@ namespace {
 
 // A smaller share of a tensor is not worth a writer of its own.
 constexpr int64_t kMinRegroupedBytes = 1 << 20;
-
-// What one rank receives in one round.
-constexpr int64_t kRoundBytes = 4 << 20;
 
 // Whether each run of the box starts and ends at the edge of a byte in the
 // whole tensor. Runs start along the last dimension that the box does not span.
@@ -76,34 +72,6 @@ absl::StatusOr<Layout> RegroupedLayout(DType dtype, const Shape& shape,
   SHARDKIT_ASSIGN_OR_RETURN(const auto spec,
                             MeshShardingSpec::Create(mesh, {evenly}));
   return spec.BuildLayout(shape);
-}
-
-RegroupingRounds::RegroupingRounds(DType dtype, const Layout& regrouped)
-    : shape_(regrouped.shape()) {
-  const Tiling& tiling = regrouped.tiling();
-  for (const Tile& tile : tiling.tiles) {
-    const Dims sizes = SlabSizes(tile.box, dtype, kRoundBytes);
-    writers_.push_back({tiling.HoldersOf(tile).front().rank, tile.box, sizes,
-                        Box{tile.box.offsets, sizes}});
-  }
-}
-
-absl::StatusOr<Layout> RegroupingRounds::Next() {
-  Tiling tiling;
-  tiling.shape = shape_;
-  std::vector<Writer> unfinished;
-  for (Writer& writer : writers_) {
-    SHARDKIT_ASSIGN_OR_RETURN(Shape local, Shape::Create(writer.slab.sizes));
-    tiling.tiles.push_back(
-        {writer.slab, static_cast<int>(tiling.holders.size()), 1});
-    tiling.holders.push_back({writer.rank, 0, Dims(shape_.ndim(), 0)});
-    tiling.locals.push_back({writer.rank, std::move(local), Device()});
-    if (NextSlab(writer.box, writer.slab_sizes, writer.slab)) {
-      unfinished.push_back(std::move(writer));
-    }
-  }
-  writers_ = std::move(unfinished);
-  return Layout(std::move(tiling));
 }
 
 }  // namespace shardkit::internal

@@ -27,7 +27,7 @@ int64_t ChooseBlockBytes(double total_bytes) {
   return block;
 }
 
-absl::Status CheckSavable(const TensorToSave& tensor) {
+absl::Status CheckTensorSavable(const TensorToSave& tensor) {
   if (tensor.layout.tiling().addends > 1) {
     return Invalid(
         "it is Partial, so its ranks hold addends and not its value; "
@@ -47,14 +47,24 @@ double BytesIn(const Box& box, DType dtype) {
 
 }  // namespace
 
-absl::StatusOr<SavePlan> SavePlan::Create(
-    absl::Span<const TensorToSave> tensors, absl::Span<const GlobalRank> ranks,
-    const std::map<std::string, std::string>& metadata) {
-  SavePlan plan;
+absl::Status CheckSavable(absl::Span<const TensorToSave> tensors,
+                          const std::map<std::string, std::string>& metadata) {
   for (const auto& [key, value] : metadata) {
     if (IsReservedKey(key))
       return Invalid("the metadata key ", Quote(key), " is reserved");
   }
+  for (const TensorToSave& tensor : tensors) {
+    const absl::Status status = CheckTensorSavable(tensor);
+    if (!status.ok()) return Annotate(status, "tensor ", Quote(tensor.name));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<SavePlan> SavePlan::Create(
+    absl::Span<const TensorToSave> tensors, absl::Span<const GlobalRank> ranks,
+    const std::map<std::string, std::string>& metadata) {
+  SHARDKIT_RETURN_IF_ERROR(CheckSavable(tensors, metadata));
+  SavePlan plan;
   plan.metadata_ = metadata;
   plan.metadata_.try_emplace("format", "pt");
   plan.writers_.resize(ranks.size());
@@ -62,17 +72,11 @@ absl::StatusOr<SavePlan> SavePlan::Create(
     plan.index_of_[ranks[i].value()] = i;
 
   for (const TensorToSave& tensor : tensors) {
-    absl::Status status = CheckSavable(tensor);
-    if (status.ok() && !plan.AddAsHeld(tensor))
-      status = plan.AddRegrouped(tensor);
+    const absl::Status status =
+        plan.AddAsHeld(tensor) ? absl::OkStatus() : plan.AddRegrouped(tensor);
     if (!status.ok()) return Annotate(status, "tensor ", Quote(tensor.name));
     plan.manifest_.tensors[tensor.name] = {tensor.dtype, tensor.layout.shape()};
   }
-  std::sort(plan.regrouped_.begin(), plan.regrouped_.end(),
-            [](const Regrouped& a, const Regrouped& b) {
-              return StoredBefore()({a.tensor->name, a.tensor->dtype, {}},
-                                    {b.tensor->name, b.tensor->dtype, {}});
-            });
 
   double total_bytes = 0;
   for (int index = 0; index < static_cast<int>(ranks.size()); ++index) {
@@ -155,7 +159,7 @@ std::string SavePlan::FileName(int index, int file) const {
 
 std::map<std::string, FilePlan> SavePlan::FilesOf(int index) const {
   const FilePlan blank = {
-      {}, metadata_, manifest_.block_bytes, AtomicFile::Mode::kHidden};
+      {}, metadata_, manifest_.block_bytes, AtomicFile::Mode::kPart};
   std::map<int, FilePlan> files;
   for (const auto& [tensor, box, file] : writers_[index].pieces) {
     files.try_emplace(file, blank).first->second.shards[tensor->name] = {

@@ -22,7 +22,14 @@ struct TensorToSave {
   std::string name;
   DType dtype;
   Layout layout;
+  // How many further copies of it are fetched, to be compared with the first.
+  int copies = 0;
 };
+
+// Returns InvalidArgument for a Partial tensor, for what safetensors cannot
+// hold, and for a reserved key.
+absl::Status CheckSavable(absl::Span<const TensorToSave> tensors,
+                          const std::map<std::string, std::string>& metadata);
 
 // Decides which rank writes which box into which file, equally on every rank.
 // Each box is written once, by the holder that has the fewest bytes so far.
@@ -40,8 +47,7 @@ class SavePlan {
   };
 
   // Borrows `tensors`. `ranks` numbers the files, and includes every holder.
-  // Returns InvalidArgument for a Partial tensor, and for what safetensors
-  // cannot hold.
+  // Fails as CheckSavable does.
   static absl::StatusOr<SavePlan> Create(
       absl::Span<const TensorToSave> tensors,
       absl::Span<const GlobalRank> ranks,
@@ -50,7 +56,6 @@ class SavePlan {
   // By name, the files of ranks[index].
   std::map<std::string, FilePlan> FilesOf(int index) const;
 
-  // In the order in which files store them.
   const std::vector<Regrouped>& regrouped() const { return regrouped_; }
 
   // The name of the file for those, which the rank may or may not have.

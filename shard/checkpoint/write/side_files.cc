@@ -78,16 +78,20 @@ std::string WithConfigDType(absl::string_view config, DType dtype) {
 
 absl::Status CopySideFile(const std::string& from, const std::string& to,
                           std::optional<DType> dtype) {
-  SHARDKIT_ASSIGN_OR_RETURN(AtomicFile out,
-                            AtomicFile::Create(to, AtomicFile::Mode::kCreate));
+  constexpr auto kMode = AtomicFile::Mode::kCreate;
+  if (dtype) {
+    SHARDKIT_ASSIGN_OR_RETURN(const std::string text,
+                              ReadSmallFile(from, kMaxSideFileBytes));
+    return WriteWholeFile(to, kMode, WithConfigDType(text, *dtype));
+  }
   SHARDKIT_ASSIGN_OR_RETURN(const InputFile in, InputFile::Open(from));
-  const int64_t step = dtype ? in.size() : int64_t{1} << 20;
-  for (int64_t at = 0; at < in.size(); at += step) {
-    SHARDKIT_ASSIGN_OR_RETURN(
-        std::string text, in.ReadString(at, std::min(step, in.size() - at)));
-    if (dtype) text = WithConfigDType(text, *dtype);
-    SHARDKIT_RETURN_IF_ERROR(
-        out.Append(text.data(), static_cast<int64_t>(text.size())));
+  SHARDKIT_ASSIGN_OR_RETURN(AtomicFile out,
+                            AtomicFile::Create(to, kMode, in.size()));
+  constexpr int64_t kStep = 1 << 20;
+  for (int64_t at = 0; at < in.size(); at += kStep) {
+    const int64_t count = std::min(kStep, in.size() - at);
+    SHARDKIT_ASSIGN_OR_RETURN(const std::string text, in.ReadString(at, count));
+    SHARDKIT_RETURN_IF_ERROR(out.Append(text.data(), count));
   }
   return out.Commit();
 }

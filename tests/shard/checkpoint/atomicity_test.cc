@@ -2,6 +2,7 @@
 // The linker's --wrap sends those calls here. It also lets us imitate NFS.
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 #include <unistd.h>
 
@@ -75,6 +76,11 @@ bool Lacks(bool lacking, int error) {
   return lacking;
 }
 
+bool IsFile(int fd) {
+  struct stat info = {};
+  return fstat(fd, &info) == 0 && S_ISREG(info.st_mode);
+}
+
 bool Strikes(char call) {
   if (strike_at < 0) return false;
   outcome->calls[calls_made] = call;
@@ -102,6 +108,8 @@ SHARDKIT_WRAP(int, mkdirat, Strikes('m'), (int a, const char* b, mode_t c),
               (a, b, c))
 SHARDKIT_WRAP(ssize_t, pwrite, Strikes('p'),
               (int a, const void* b, size_t c, off_t d), (a, b, c, d))
+SHARDKIT_WRAP(ssize_t, write, IsFile(a) && Strikes('w'),
+              (int a, const void* b, size_t c), (a, b, c))
 SHARDKIT_WRAP(int, renameat, Strikes('r'),
               (int a, const char* b, int c, const char* d), (a, b, c, d))
 SHARDKIT_WRAP(int, renameat2, Lacks(lacks_rename_flags, EINVAL) || Strikes('r'),
@@ -338,13 +346,14 @@ TEST_F(Atomicity, SavesThoughNfsRemembersThatThePathWasMissing) {
 TEST_F(Atomicity, EachStepIsSyncedBeforeTheNext) {
   ASSERT_OK(Save(0, {0, 1}));
   ASSERT_OK(Save(10, {0, 1}, 0, 1000));
-  EXPECT_THAT(
-      outcome->calls,
-      ContainsRegex("^m+(p+frf){3}"  // A shard, the manifest, a stand-in.
-                    "l+srf+"         // The old side, and the switch.
-                    "(sr){3}f"       // The links through it.
-                    "srf"            // The commit.
-                    "r{3}f$"));      // The files take their names.
+  EXPECT_THAT(outcome->calls,
+              ContainsRegex("^m+ssrl+wp"  // The probes.
+                            "w+pff"       // A shard.
+                            "(wff){2}"    // The manifest, a stand-in.
+                            "l+srf+"      // The old side, and the switch.
+                            "(sr){3}f"    // The links through it.
+                            "srf"         // The commit.
+                            "r{3}f$"));   // The files take their names.
 }
 
 }  // namespace

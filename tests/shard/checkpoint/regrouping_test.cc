@@ -14,6 +14,7 @@
 #include "shardkit/shard/checkpoint/convert.h"
 #include "shardkit/shard/checkpoint/load.h"
 #include "shardkit/shard/checkpoint/save.h"
+#include "shardkit/shard/checkpoint/saving/gather_rounds.h"
 #include "shardkit/shard/distribute.h"
 #include "shardkit/shard/sharding.h"
 #include "shardkit/shard/spec/tiling.h"
@@ -200,27 +201,34 @@ TEST_F(Regrouping, BoxesThatWouldShareBytesAreSavedAsTheyAre) {
   EXPECT_THAT(FilesOfEachRank(path_, 2), ElementsAre(11, 10));
 }
 
-TEST(RegroupingRounds, GiveARankAtMostFourMiBWhateverTheShape) {
+TEST(GatherRounds, GiveARankAtMostFourMiBWhateverTheShape) {
   for (const Ints& dims : {Ints{1 << 27}, Ints{1, 2, 50'000'001},
                            Ints{100'003, 1000}, Ints{5, 5, 2000, 2001}}) {
     const Shape shape = ShapeOf(dims);
     ASSERT_OK_AND_ASSIGN(
         const Layout layout,
         internal::RegroupedLayout(DType::kF32, shape, Ranks({5, 0, 2})));
-    EXPECT_EQ(layout.tiling().tiles.size(), 3);
+    const internal::Tiling& tiling = layout.tiling();
+    EXPECT_EQ(tiling.tiles.size(), 3);
+    const internal::TensorToSave plain = {"a", DType::kF32, layout};
+    const internal::TensorToSave tied = {"b", DType::kF32, layout, 2};
+    internal::GatherRounds rounds;
+    for (const internal::Tile& tile : tiling.tiles) {
+      rounds.AddFile(tiling.HoldersOf(tile).front().rank, "file",
+                     {{&plain, tile.box}, {&tied, tile.box}});
+    }
     int64_t elements = 0;
-    for (internal::RegroupingRounds rounds(DType::kF32, layout);
-         !rounds.done();) {
-      ASSERT_OK_AND_ASSIGN(const Layout round, rounds.Next());
-      for (const GlobalRank rank : Ranks({0, 2, 5})) {
+    while (!rounds.done()) {
+      for (const auto& turn : rounds.Next()) {
         int64_t own = 0;
-        for (const Shape& slab : round.LocalShapes(rank))
-          own += slab.num_elements();
+        for (const auto& slab : turn.slabs) {
+          own += slab.box.num_elements() * (1 + slab.tensor->copies);
+          elements += slab.box.num_elements();
+        }
         ASSERT_LE(4 * own, 4 << 20);
-        elements += own;
       }
     }
-    EXPECT_EQ(elements, shape.num_elements());
+    EXPECT_EQ(elements, 2 * shape.num_elements());
   }
 }
 

@@ -52,27 +52,43 @@ absl::StatusOr<FileWriter> FileWriter::Create(const std::string& path,
                                               const FilePlan& plan,
                                               int64_t buffer_bytes) {
   SHARDKIT_ASSIGN_OR_RETURN(SafetensorsHeader header, DraftHeader(plan));
-  SHARDKIT_ASSIGN_OR_RETURN(const std::string start, LayOutSafetensors(header));
-  const int64_t data_bytes =
-      header.tensors.empty() ? 0 : header.tensors.back().end;
-  SHARDKIT_ASSIGN_OR_RETURN(AtomicFile file,
-                            AtomicFile::Create(path, plan.mode, data_bytes));
-  SHARDKIT_RETURN_IF_ERROR(
-      file.Append(start.data(), static_cast<int64_t>(start.size())));
   int64_t power_of_two = kMaxBufferBytes;
   while (power_of_two > buffer_bytes) power_of_two /= 2;
-  return FileWriter(std::move(file), std::move(header), plan.block_bytes,
-                    power_of_two);
+  FileWriter writer(path, plan, std::move(header), power_of_two);
+  SHARDKIT_RETURN_IF_ERROR(plan.hash_first
+                               ? LayOutSafetensors(writer.header_).status()
+                               : writer.Open());
+  return writer;
 }
 
-FileWriter::FileWriter(AtomicFile file, SafetensorsHeader header,
-                       int64_t block_bytes, int64_t buffer_bytes)
-    : file_(std::move(file)),
+FileWriter::FileWriter(std::string path, const FilePlan& plan,
+                       SafetensorsHeader header, int64_t buffer_bytes)
+    : path_(std::move(path)),
+      mode_(plan.mode),
+      hash_first_(plan.hash_first),
       header_(std::move(header)),
-      has_checksums_(block_bytes > 0),
-      checksums_(block_bytes),
+      block_bytes_(plan.block_bytes),
+      checksums_(plan.block_bytes),
       buffer_bytes_(buffer_bytes),
       buffer_(new char[buffer_bytes]) {}
+
+absl::Status FileWriter::Open() {
+  SHARDKIT_ASSIGN_OR_RETURN(const std::string start,
+                            LayOutSafetensors(header_));
+  const auto start_bytes = static_cast<int64_t>(start.size());
+  const int64_t data_bytes = entries().empty() ? 0 : entries().back().end;
+  SHARDKIT_ASSIGN_OR_RETURN(
+      AtomicFile file,
+      AtomicFile::Create(path_, mode_, start_bytes + data_bytes));
+  return file_.emplace(std::move(file)).Append(start.data(), start_bytes);
+}
+
+absl::Status FileWriter::EndHashing() {
+  header_.metadata[kChecksumsKey] = checksums_.digits();
+  checksums_ = BlockChecksums(block_bytes_);
+  used_ = 0;
+  return Open();
+}
 
 // Each write ends at a multiple of the buffer's size in the file, and its
 // checksums are taken while it is in the processor's cache.
@@ -89,12 +105,13 @@ absl::Status FileWriter::Append(const ConstTensorView& view) {
   const ByteView bytes(view);
   const auto* run = reinterpret_cast<const char*>(bytes.contiguous());
   for (int64_t done = 0; done < bytes.size();) {
-    const int64_t room = buffer_bytes_ - (file_.size() + used_) % buffer_bytes_;
+    const int64_t position = (file_ ? file_->size() : 0) + used_;
+    const int64_t room = buffer_bytes_ - position % buffer_bytes_;
     const int64_t count = std::min(bytes.size() - done, room);
     if (run != nullptr && count >= buffer_bytes_ / 8) {
       SHARDKIT_RETURN_IF_ERROR(Flush());
       Sum(run + done, count);
-      SHARDKIT_RETURN_IF_ERROR(file_.Append(run + done, count));
+      if (file_) SHARDKIT_RETURN_IF_ERROR(file_->Append(run + done, count));
     } else {
       char* const out = buffer_.get() + used_;
       bytes.Pack(done, count, reinterpret_cast<std::byte*>(out));
@@ -108,37 +125,49 @@ absl::Status FileWriter::Append(const ConstTensorView& view) {
 }
 
 void FileWriter::Sum(const char* data, int64_t count) {
-  if (has_checksums_) checksums_.Append(absl::string_view(data, count));
+  if (block_bytes_ > 0) checksums_.Append(absl::string_view(data, count));
 }
 
 absl::Status FileWriter::Flush() {
-  return file_.Append(buffer_.get(), std::exchange(used_, 0));
+  const int64_t count = std::exchange(used_, 0);
+  return file_ ? file_->Append(buffer_.get(), count) : absl::OkStatus();
 }
 
 absl::StatusOr<Manifest::File> FileWriter::Commit() {
   SHARDKIT_RETURN_IF_ERROR(Flush());
-  if (has_checksums_) header_.metadata[kChecksumsKey] = checksums_.digits();
+  if (hash_first_ && header_.metadata[kChecksumsKey] != checksums_.digits()) {
+    return absl::FailedPreconditionError(
+        "the tensors changed while they were being saved");
+  }
+  const bool rewrites = block_bytes_ > 0 && !hash_first_;
+  if (rewrites) header_.metadata[kChecksumsKey] = checksums_.digits();
   SHARDKIT_ASSIGN_OR_RETURN(const std::string start,
                             LayOutSafetensors(header_));
-  if (has_checksums_) {
+  if (rewrites) {
     SHARDKIT_RETURN_IF_ERROR(
-        file_.Overwrite(0, start.data(), static_cast<int64_t>(start.size())));
+        file_->Overwrite(0, start.data(), static_cast<int64_t>(start.size())));
   }
-  Manifest::File written = {file_.size(), Checksum(start)};
-  SHARDKIT_RETURN_IF_ERROR(file_.Commit());
+  Manifest::File written = {file_->size(), Checksum(start)};
+  SHARDKIT_RETURN_IF_ERROR(file_->Commit());
   return written;
 }
 
-absl::StatusOr<Manifest::File> WriteFile(const std::string& path,
-                                         const FilePlan& plan,
-                                         ShardSource source) {
-  SHARDKIT_ASSIGN_OR_RETURN(FileWriter writer, FileWriter::Create(path, plan));
+absl::Status AppendShards(FileWriter& writer, const FilePlan& plan,
+                          ShardSource source) {
   for (const SafetensorsEntry& entry : writer.entries()) {
     SHARDKIT_RETURN_IF_ERROR(source(
         entry.name, plan.shards.at(entry.name).box,
         [&](const ConstTensorView& view) { return writer.Append(view); }));
     writer.EndShard();
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Manifest::File> WriteFile(const std::string& path,
+                                         const FilePlan& plan,
+                                         ShardSource source) {
+  SHARDKIT_ASSIGN_OR_RETURN(FileWriter writer, FileWriter::Create(path, plan));
+  SHARDKIT_RETURN_IF_ERROR(AppendShards(writer, plan, source));
   return writer.Commit();
 }
 

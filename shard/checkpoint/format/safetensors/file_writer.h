@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,10 +32,13 @@ struct FilePlan {
   // If not 0, this is a rank's file, with offsets and checksums.
   int64_t block_bytes = 0;
   AtomicFile::Mode mode = AtomicFile::Mode::kReplace;
+  // For a rank's file where the header, which has the checksums, cannot be
+  // written again after the data. The data must then be given twice.
+  bool hash_first = false;
 };
 
 // Writes one file, shard after shard, with a fixed amount of memory for data.
-// As with AtomicFile, nothing is at the path until Commit.
+// As with AtomicFile, destroying it before Commit leaves nothing behind.
 class FileWriter {
  public:
   static constexpr int64_t kMaxBufferBytes = 1 << 20;
@@ -53,19 +57,26 @@ class FileWriter {
   absl::Status Append(const ConstTensorView& view);
   void EndShard() { checksums_.EndShard(); }
 
+  // With `hash_first`, comes between the two passes, and creates the file.
+  absl::Status EndHashing();
+
   // After the last shard. Returns what a manifest says of the file.
   absl::StatusOr<Manifest::File> Commit();
 
  private:
-  FileWriter(AtomicFile file, SafetensorsHeader header, int64_t block_bytes,
+  FileWriter(std::string path, const FilePlan& plan, SafetensorsHeader header,
              int64_t buffer_bytes);
 
+  absl::Status Open();
   void Sum(const char* data, int64_t count);
   absl::Status Flush();
 
-  AtomicFile file_;
+  std::string path_;
+  AtomicFile::Mode mode_;
+  bool hash_first_;
+  std::optional<AtomicFile> file_;  // None during a first pass.
   SafetensorsHeader header_;
-  bool has_checksums_;
+  int64_t block_bytes_;
   BlockChecksums checksums_;
   int64_t buffer_bytes_;
   std::unique_ptr<char[]> buffer_;
@@ -79,7 +90,11 @@ using Sink = absl::FunctionRef<absl::Status(const ConstTensorView&)>;
 using ShardSource =
     absl::FunctionRef<absl::Status(const std::string& name, const Box&, Sink)>;
 
-// Runs a FileWriter over all the shards of `plan`.
+// Gives `writer` all the shards of `plan`, once.
+absl::Status AppendShards(FileWriter& writer, const FilePlan& plan,
+                          ShardSource source);
+
+// Writes a whole file in that way. `plan` must not have `hash_first`.
 absl::StatusOr<Manifest::File> WriteFile(const std::string& path,
                                          const FilePlan& plan,
                                          ShardSource source);

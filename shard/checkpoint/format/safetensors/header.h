@@ -50,7 +50,8 @@ absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(absl::string_view json,
 // The order of the tensors in a file that we write: the widest dtype first, so
 // that all are aligned, and then by name.
 struct StoredBefore {
-  bool operator()(const SafetensorsEntry& a, const SafetensorsEntry& b) const {
+  template <typename Entry>
+  bool operator()(const Entry& a, const Entry& b) const {
     const int wider_by = BitWidth(a.dtype) - BitWidth(b.dtype);
     return wider_by == 0 ? a.name < b.name : wider_by > 0;
   }

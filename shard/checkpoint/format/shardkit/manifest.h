@@ -21,6 +21,10 @@ inline constexpr int64_t kMaxBlockBytes = 16 << 20;
 // The key, in a file's metadata, of the checksums of its data.
 inline constexpr char kChecksumsKey[] = "SHARDKIT_CHECKSUMS";
 
+// A key that marks the files of a Hugging Face model as SaveCheckpoint's, so
+// that a later save may replace them. Its value means nothing.
+inline constexpr char kSavedKey[] = "SHARDKIT_SAVED";
+
 struct Manifest {
   struct File {
     int64_t bytes = -1;

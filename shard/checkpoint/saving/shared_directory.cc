@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/write/shared_directory.h"
+#include "shardkit/shard/checkpoint/saving/shared_directory.h"
 
 #include <fcntl.h>
 #include <unistd.h>
