@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/format/shardkit/unfinished_save.h"
+#include "shardkit/shard/checkpoint/catalog/unfinished_save.h"
 
 #include <unistd.h>
 
