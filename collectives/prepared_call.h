@@ -6,10 +6,11 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "shardkit/collectives/work.h"
 
 namespace shardkit {
 namespace internal {
-class Call;
+struct BoundOperation;
 class Communicator;
 class Operation;
 }  // namespace internal
@@ -30,10 +31,10 @@ class Operation;
 //
 // It copies the views and lists that it is given, and keeps its group and its
 // plan alive. It does not own the tensors' memory, which must stay valid until
-// the last Run. It can be moved, but not copied.
+// the last run has ended. It can be moved, but not copied.
 class PreparedCall {
  public:
-  // Holds no call, as after a move. Run then returns FailedPrecondition.
+  // Holds no call, as after a move. A run then gives FailedPrecondition.
   PreparedCall();
   PreparedCall(PreparedCall&& other) noexcept;
   PreparedCall& operator=(PreparedCall&& other) noexcept;
@@ -47,17 +48,39 @@ class PreparedCall {
   // in a subgroup, and a call in which another rank uses a form that allocates.
   absl::Status Run() const;
 
-  // For Shardkit's own use. `operation` is null if there was no memory for it.
+  // Begins a run and returns at once. The Work gives what Run would have. Until
+  // it is done, do not write the inputs, and do not touch the outputs. Many
+  // runs may be in flight, of one PreparedCall too, and they keep it and its
+  // group alive. Any thread may call this, and each rank may use any form.
+  //
+  // A group's started collective calls run in the order of Start, on a thread
+  // that the first one makes. A blocking call waits for them first.
+  //
+  // Started sends and receives wait neither for those nor for each other,
+  // except that all from one rank to another keep their order, blocking ones
+  // included. So every rank of a ring may send first. They use a thread for
+  // each peer and direction.
+  //
+  // A run waits for the work that is in the caller's CUDA streams now, and not
+  // for any that is queued later.
+  //
+  // If there is no memory or thread to start it, every rank gets an error. A
+  // collective call then blocks here, as Run does, to report ResourceExhausted.
+  // A send or receive cannot, so it ends the group with Aborted.
+  Work Start() const;
+
+  // For Shardkit's own use. `operation` is a lasting copy of `kind`, or null if
+  // there was no memory for one.
   PreparedCall(std::shared_ptr<internal::Communicator> group,
-               absl::string_view name, std::optional<int> partner,
+               const internal::Operation& kind,
                std::unique_ptr<internal::Operation> operation);
 
  private:
   std::shared_ptr<internal::Communicator> group_;
   absl::string_view name_;
   std::optional<int> partner_;
-  std::unique_ptr<internal::Operation> operation_;
-  std::unique_ptr<internal::Call> call_;
+  bool sends_ = false;
+  std::shared_ptr<const internal::BoundOperation> bound_;
 };
 
 }  // namespace shardkit

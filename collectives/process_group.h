@@ -56,8 +56,9 @@ struct GroupTransports {
 //
 // Calls block until they are complete, and keep no argument afterwards. A
 // collective one must be made by every member, in the same order. A group runs
-// one call at a time, and a second returns FailedPrecondition; different groups
-// may run on different threads.
+// one blocking call at a time, and a second returns FailedPrecondition;
+// different groups may run on different threads. To overlap a call with other
+// work, prepare and start it: see prepared_call.h.
 //
 // Tensors may be empty, have any strides and lie on the cpu or a CUDA device,
 // in any mixture. Every dtype arrives bit for bit. An output must not share
@@ -156,8 +157,23 @@ class ProcessGroup {
   absl::Status AllToAllInto(const ConstTensorViews& pieces,
                             const TensorViews& out) const;
 
+  // An all-to-all whose sizes only the senders know, as when tokens are routed
+  // to experts. `counts` and `out_counts` are I64 vectors with an entry for
+  // each rank. The first counts[0] rows of `rows` (indices of its first
+  // dimension) go to rank 0, the next counts[1] to rank 1, and so on. The rows
+  // that arrive fill `out` from its start in the order of their senders, and
+  // out_counts[i] gets how many came from rank i. Rows to spare in either
+  // tensor are left alone. A row has the same dtype and shape on all ranks. Too
+  // few rows in some `out` is InvalidArgument. A prepared call reads `counts`
+  // in every run.
+  absl::Status AllToAllRowsInto(const ConstTensorView& rows,
+                                const ConstTensorView& counts,
+                                const TensorView& out,
+                                const TensorView& out_counts) const;
+
   // Reductions combine the ranks in order, so the result has the same bits on
-  // every rank and in every run. F16 and BF16 accumulate in F32.
+  // every rank and in every run. F16 and BF16 accumulate in F32. If all ranks
+  // pass an F32 output for them, it gets that sum without rounding.
 
   // Rank i gets the reduction of every rank's piece i. All are of one dtype.
   absl::StatusOr<Tensor> ReduceScatter(const ConstTensorViews& pieces,
@@ -170,9 +186,29 @@ class ProcessGroup {
   absl::Status AllReduce(const TensorView& tensor,
                          ReduceOp op = ReduceOp::kSum) const;
 
+  // The same, but leaves `tensor` alone unless `out` is that very view.
+  absl::Status AllReduceInto(const ConstTensorView& tensor,
+                             const TensorView& out,
+                             ReduceOp op = ReduceOp::kSum) const;
+
+  // Each of these is one call that does, for every entry i of its lists, what
+  // the call without "Many" does with those entries. They may differ in shape
+  // and dtype. So out[i][r] gets rank r's pieces[i] in an all-gather, and
+  // pieces[i][r] is meant for rank r's out[i] in a reduce-scatter.
+  absl::Status AllReduceMany(const TensorViews& tensors,
+                             ReduceOp op = ReduceOp::kSum) const;
+  absl::Status AllReduceManyInto(const ConstTensorViews& tensors,
+                                 const TensorViews& out,
+                                 ReduceOp op = ReduceOp::kSum) const;
+  absl::Status AllGatherManyInto(const ConstTensorViews& pieces,
+                                 const std::vector<TensorViews>& out) const;
+  absl::Status ReduceScatterManyInto(
+      const std::vector<ConstTensorViews>& pieces, const TensorViews& out,
+      ReduceOp op = ReduceOp::kSum) const;
+
   // Calls between two ranks, whose errors reach those two. Send blocks until
   // the peer receives, so two ranks that both send first get an error, and a
-  // ring in which all do gets the arrival timeout: use AllToAll for that.
+  // ring in which all do gets the arrival timeout: start them instead.
   absl::Status Send(const ConstTensorView& tensor, GroupRank to) const;
   absl::StatusOr<Tensor> Receive(GroupRank from, Device device = {}) const;
   absl::Status ReceiveInto(const TensorView& out, GroupRank from) const;
@@ -189,11 +225,28 @@ class ProcessGroup {
                                 const TensorViews& out) const;
   PreparedCall PrepareAllToAll(const ConstTensorViews& pieces,
                                const TensorViews& out) const;
+  PreparedCall PrepareAllToAllRows(const ConstTensorView& rows,
+                                   const ConstTensorView& counts,
+                                   const TensorView& out,
+                                   const TensorView& out_counts) const;
   PreparedCall PrepareReduceScatter(const ConstTensorViews& pieces,
                                     const TensorView& out,
                                     ReduceOp op = ReduceOp::kSum) const;
   PreparedCall PrepareAllReduce(const TensorView& tensor,
                                 ReduceOp op = ReduceOp::kSum) const;
+  PreparedCall PrepareAllReduce(const ConstTensorView& tensor,
+                                const TensorView& out,
+                                ReduceOp op = ReduceOp::kSum) const;
+  PreparedCall PrepareAllReduceMany(const TensorViews& tensors,
+                                    ReduceOp op = ReduceOp::kSum) const;
+  PreparedCall PrepareAllReduceMany(const ConstTensorViews& tensors,
+                                    const TensorViews& out,
+                                    ReduceOp op = ReduceOp::kSum) const;
+  PreparedCall PrepareAllGatherMany(const ConstTensorViews& pieces,
+                                    const std::vector<TensorViews>& out) const;
+  PreparedCall PrepareReduceScatterMany(
+      const std::vector<ConstTensorViews>& pieces, const TensorViews& out,
+      ReduceOp op = ReduceOp::kSum) const;
   PreparedCall PrepareSend(const ConstTensorView& tensor, GroupRank to) const;
   PreparedCall PrepareReceive(const TensorView& out, GroupRank from) const;
 

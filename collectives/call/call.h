@@ -60,6 +60,7 @@ class Call {
   // Frees what is too large to keep for the next Prepare, which must follow.
   void Trim();
 
+  const Exchange& exchange() const { return exchange_; }
   const Exchange::Totals& totals() const { return totals_; }
 
  private:

@@ -14,7 +14,7 @@
 #include "shardkit/base/rank_list.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/call.h"
-#include "shardkit/collectives/call/usage_counters.h"
+#include "shardkit/collectives/call/line.h"
 
 namespace shardkit::internal {
 namespace {
@@ -36,8 +36,9 @@ absl::Status AddClosedNotice(const absl::Status& error) {
 class FunctionOperation final : public Operation {
  public:
   FunctionOperation(absl::string_view name, std::optional<int> partner,
-                    Communicator::Build build, internal::Describe describe)
-      : Operation(name, partner), build_(build), describe_(describe) {}
+                    bool sends, Communicator::Build build,
+                    internal::Describe describe)
+      : Operation(name, partner, sends), build_(build), describe_(describe) {}
 
   absl::Status Build(Exchange& exchange) override { return build_(exchange); }
   void Describe(Signature& signature) const override { describe_(signature); }
@@ -48,17 +49,6 @@ class FunctionOperation final : public Operation {
 };
 
 }  // namespace
-
-struct Communicator::State {
-  explicit State(const Communicator& group)
-      : context(*group.transport_, group.id_, group.members_, group.rank_,
-                group.options_),
-        plain_call(context, /*repeated=*/false) {}
-
-  CallContext context;
-  Call plain_call;
-  UsageCounters counters;
-};
 
 std::shared_ptr<Communicator> Communicator::Create(
     std::shared_ptr<Transport> transport, const GroupOptions& options,
@@ -84,7 +74,8 @@ Communicator::Communicator(std::shared_ptr<Transport> transport,
       process_(ProcessId()),
       log_(LogIsOn()),
       index_of_(*std::max_element(members_.begin(), members_.end()) + 1, -1),
-      state_(std::make_unique<State>(*this)) {
+      line_(
+          std::make_unique<Line>(*transport_, id_, members_, rank_, options_)) {
   for (int i = 0; i < size(); ++i) {
     everyone_.push_back(i);
     index_of_[members_[i]] = i;
@@ -109,12 +100,13 @@ absl::Status Communicator::CheckRank(absl::string_view what,
 }
 
 int64_t Communicator::payload_limit() const {
-  return state_->context.agreement.PayloadLimit({});
+  return line_->context.agreement.PayloadLimit({});
 }
 
 absl::Status Communicator::Run(absl::string_view name, Build build,
-                               Describe describe, std::optional<int> partner) {
-  return Run(FunctionOperation(name, partner, build, describe));
+                               Describe describe, std::optional<int> partner,
+                               bool sends) {
+  return Run(FunctionOperation(name, partner, sends, build, describe));
 }
 
 absl::Status Communicator::Run(Operation& operation) {
@@ -123,7 +115,7 @@ absl::Status Communicator::Run(Operation& operation) {
 
 std::unique_ptr<Call> Communicator::Prepare(Operation& operation) {
   if (!CheckCaller(operation).ok()) return nullptr;
-  auto call = std::make_unique<Call>(state_->context, /*repeated=*/true);
+  auto call = std::make_unique<Call>(line_->context, /*repeated=*/true);
   call->Prepare(operation);
   return call;
 }
@@ -142,56 +134,64 @@ absl::Status Communicator::CheckCaller(const Operation& operation) const {
 absl::Status Communicator::Run(Operation& operation, Call* prepared) {
   const absl::Status refusal = CatchExceptions([&]() -> absl::Status {
     SHARDKIT_RETURN_IF_ERROR(CheckCaller(operation));
-    if (!busy_.exchange(true, std::memory_order_acquire))
-      return absl::OkStatus();
+    if (line_->Enter()) return absl::OkStatus();
     return absl::FailedPreconditionError(
         "the group is already in a call; give each thread a subgroup of its "
         "own");
   });
   if (!refusal.ok()) return InContext(operation.name(), refusal);
+  return RunAndLeave(*line_, operation,
+                     prepared != nullptr ? *prepared : line_->plain_call);
+}
 
+absl::Status Communicator::RunAndLeave(Line& line, Operation& operation,
+                                       Call& call) {
   const auto start = std::chrono::steady_clock::now();
-  Call& call = prepared != nullptr ? *prepared : state_->plain_call;
-  const absl::StatusOr<bool> moved =
-      RunOnChannel(operation, call, /*needs_preparing=*/prepared == nullptr);
+  const absl::StatusOr<bool> moved = line.Run(operation, call);
   const bool complete = moved.ok() && *moved;
   const Exchange::Totals totals = complete ? call.totals() : Exchange::Totals();
   Note note;
-  if (moved.ok() && !complete) state_->context.agreement.ReadNote(note);
-  if (prepared == nullptr) call.Trim();
+  if (moved.ok() && !complete) line.context.agreement.ReadNote(note);
+  if (&call == &line.plain_call) call.Trim();
   const auto time = std::chrono::steady_clock::now() - start;
-  state_->counters.AddCall(moved.ok(), totals, time);
+  line.counters.AddCall(moved.ok(), totals, time);
   if (log_) {
     Log(operation.name(), moved.status(), totals,
         std::chrono::duration_cast<std::chrono::microseconds>(time).count());
   }
-  busy_.store(false, std::memory_order_release);
+  line.Leave();
 
-  if (complete) return absl::OkStatus();
+  if (complete) return operation.Continue();
   if (moved.ok()) return operation.Reconcile(note);
   absl::Status error = moved.status();
   if (error == transport_->status()) error = AddClosedNotice(error);
   return InContext(operation.name(), error);
 }
 
-absl::StatusOr<bool> Communicator::RunOnChannel(Operation& operation,
-                                                Call& call,
-                                                bool needs_preparing) {
-  Channel& channel = *state_->context.channel;
-  absl::StatusOr<bool> moved = false;
-  try {
-    if (absl::Status begun = channel.BeginCall(operation.partner());
-        !begun.ok()) {
-      moved = std::move(begun);
-    } else {
-      if (needs_preparing) call.Prepare(operation);
-      moved = call.Run();
-    }
-  } catch (...) {
-    moved = AbandonCall(state_->context, CurrentExceptionAsStatus());
+Work Communicator::Start(const Operation& kind,
+                         absl::StatusOr<Task::Body> run) {
+  const absl::Status refusal =
+      CatchExceptions([&] { return CheckCaller(kind); });
+  if (!refusal.ok()) return Work(InContext(kind.name(), refusal));
+  if (!run.ok()) return Work(Run(FailedOperation(kind, run.status())));
+  auto task = line_->queue->Push(*run);
+  if (!task.ok()) return Work(Run(FailedOperation(kind, task.status())));
+  return Work(*std::move(task));
+}
+
+Work Communicator::StartTask(absl::string_view name, Task::Body task) {
+  const absl::Status refusal = CatchExceptions(
+      [&] { return CheckCaller(FailedOperation(name, {}, false, {})); });
+  if (!refusal.ok()) return Work(InContext(name, refusal));
+  if (auto queued = line_->queue->Push(task); queued.ok()) {
+    return Work(*std::move(queued));
   }
-  channel.EndCall();
-  return moved;
+  if (!line_->queue->HeldByThisThread()) line_->queue->Drain();
+  return Work(CatchExceptions([&] { return task(); }));
+}
+
+bool Communicator::SharesMemoryWith(int rank) const {
+  return rank != rank_ && line_->context.channel->SharesMemoryWith(rank);
 }
 
 void Communicator::Log(absl::string_view operation, const absl::Status& status,
@@ -215,8 +215,7 @@ void Communicator::Log(absl::string_view operation, const absl::Status& status,
 int Communicator::CountSharedPeers() const {
   int count = 0;
   for (int peer = 0; peer < size(); ++peer) {
-    if (peer != rank_ && state_->context.channel->SharesMemoryWith(peer))
-      ++count;
+    if (SharesMemoryWith(peer)) ++count;
   }
   return count;
 }
@@ -226,9 +225,9 @@ GroupTransports Communicator::transports() const {
   return {shared, size() - 1 - shared, transport_->note()};
 }
 
-GroupCounters Communicator::counters() const { return state_->counters.Read(); }
+GroupCounters Communicator::counters() const { return line_->counters.Read(); }
 
-void Communicator::ResetUsage() { state_->counters.Reset(); }
+void Communicator::ResetUsage() { line_->counters.Reset(); }
 
 std::shared_ptr<Communicator> Communicator::Subgroup(std::vector<int> members,
                                                      uint64_t occasion) const {
@@ -260,7 +259,7 @@ void Communicator::Abort(absl::string_view reason) {
                                            reason.empty() ? "" : ": ", reason));
   });
   (absl::IsAborted(error) ? transport_->Fail(error)
-                          : AbandonCall(state_->context, error))
+                          : AbandonCall(line_->context, error))
       .IgnoreError();
 }
 

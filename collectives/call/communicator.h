@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -22,6 +23,7 @@ namespace shardkit::internal {
 
 class Call;
 class Transport;
+struct Line;
 
 // What a ProcessGroup refers to: its members, and the one way to make a call.
 class Communicator : public std::enable_shared_from_this<Communicator> {
@@ -59,12 +61,23 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // The same for an operation that is given as its Build and Describe.
   absl::Status Run(absl::string_view name, Build build, Describe describe,
-                   std::optional<int> partner = {});
+                   std::optional<int> partner = {}, bool sends = false);
 
   // The two halves of Run, for PreparedCall. Prepare may throw std::bad_alloc.
   // It gives null for an operation that Run would refuse without communicating.
   std::unique_ptr<Call> Prepare(Operation& operation);
   absl::Status Run(Operation& operation, Call* prepared);
+
+  // Queues `run`, which makes the call that `kind` names and keeps this group
+  // alive. If `run` is an error or cannot be queued, the other ranks are told.
+  Work Start(const Operation& kind,
+             absl::StatusOr<std::function<absl::Status()>> run);
+
+  // Queues any `task` among the started collective calls. It may make blocking
+  // calls on this group, which it must keep alive, and is destroyed before the
+  // Work is done. If there is no thread or memory for it, it runs here and now.
+  // In a forked child it does not run, and the Work has failed.
+  Work StartTask(absl::string_view name, std::function<absl::Status()> task);
 
   // A subgroup of which this rank is a member. Does not communicate: all
   // members pass the same `occasion`, which differs from that of any other
@@ -84,20 +97,19 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void Abort(absl::string_view reason);
   absl::Status status() const;
 
+  // False for this rank itself.
+  bool SharesMemoryWith(int rank) const;
   GroupTransports transports() const;
   GroupCounters counters() const;
   void ResetUsage();
 
  private:
-  struct State;
-
   Communicator(std::shared_ptr<Transport> transport, GroupOptions options,
                uint64_t id, std::vector<int> members, int rank);
 
   absl::Status CheckCaller(const Operation& operation) const;
-  // As Call::Run, for the thread that has set `busy_`.
-  absl::StatusOr<bool> RunOnChannel(Operation& operation, Call& call,
-                                    bool needs_preparing);
+  // Runs `call`, and leaves `line`, which this thread has entered.
+  absl::Status RunAndLeave(Line& line, Operation& operation, Call& call);
   int CountSharedPeers() const;
   void Log(absl::string_view operation, const absl::Status& status,
            const Exchange::Totals& moved, int64_t microseconds) const;
@@ -112,9 +124,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const bool log_;
   std::vector<int> everyone_;
   std::vector<int> index_of_;  // By global rank, or -1.
-  std::atomic<bool> busy_{false};
   std::atomic<uint64_t> occasions_{0};
-  const std::unique_ptr<State> state_;
+  const std::unique_ptr<Line> line_;
 };
 
 }  // namespace shardkit::internal

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
@@ -25,13 +26,15 @@ struct Note {
 class Operation {
  public:
   // `name` is for messages, and must outlive this. `partner` is set for a call
-  // between just this rank and that one.
-  explicit Operation(absl::string_view name, std::optional<int> partner = {})
-      : name_(name), partner_(partner) {}
+  // between just this rank and that one, and `sends` says which end this is.
+  explicit Operation(absl::string_view name, std::optional<int> partner = {},
+                     bool sends = false)
+      : name_(name), partner_(partner), sends_(sends) {}
   virtual ~Operation() = default;
 
   absl::string_view name() const { return name_; }
   std::optional<int> partner() const { return partner_; }
+  bool sends() const { return sends_; }
 
   // Checks the arguments, allocates any results, and lists this rank's
   // transfers. An error or an exception reaches every rank.
@@ -51,9 +54,32 @@ class Operation {
     return absl::InternalError("the two ends of a transfer differ");
   }
 
+  // Called on every rank after the transfers have succeeded. It may make
+  // further calls, and its result is the call's.
+  virtual absl::Status Continue() { return absl::OkStatus(); }
+
  private:
   absl::string_view name_;
   std::optional<int> partner_;
+  bool sends_;
+};
+
+// Takes the place of an operation that this rank cannot run, so that `problem`
+// reaches the other ranks.
+class FailedOperation final : public Operation {
+ public:
+  FailedOperation(absl::string_view name, std::optional<int> partner,
+                  bool sends, absl::Status problem)
+      : Operation(name, partner, sends), problem_(std::move(problem)) {}
+  FailedOperation(const Operation& kind, absl::Status problem)
+      : FailedOperation(kind.name(), kind.partner(), kind.sends(),
+                        std::move(problem)) {}
+
+  absl::Status Build(Exchange&) override { return problem_; }
+  void Describe(Signature&) const override {}
+
+ private:
+  absl::Status problem_;
 };
 
 }  // namespace shardkit::internal

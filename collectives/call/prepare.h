@@ -38,8 +38,7 @@ PreparedCall PrepareCall(Communicator& group, Make make,
   } catch (const std::bad_alloc&) {
     owning = nullptr;  // Run tells every rank.
   }
-  return PreparedCall(group.shared_from_this(), borrowing.name(),
-                      borrowing.partner(), std::move(owning));
+  return PreparedCall(group.shared_from_this(), borrowing, std::move(owning));
 }
 
 // A `make` that calls T's constructor.

@@ -98,7 +98,7 @@ void DescribePattern(const PiecePattern& pattern, int rank, Sent sent,
 class MoveTypes final : public Operation {
  public:
   MoveTypes(Communicator& group, const PiecePattern& pattern)
-      : Operation(pattern.name, pattern.partner),
+      : Operation(pattern.name, pattern.partner, pattern.sends()),
         group_(group),
         pattern_(pattern) {}
 
@@ -160,8 +160,8 @@ absl::Status MoveKnownPieces(
   };
   return group.Run(
       pattern.name, build,
-      [&](Signature& signature) { move->Describe(signature); },
-      pattern.partner);
+      [&](Signature& signature) { move->Describe(signature); }, pattern.partner,
+      pattern.sends());
 }
 
 }  // namespace

@@ -47,6 +47,7 @@ struct PiecePattern {
   GroupRank pivot = {};
   std::optional<int> partner = {};
 
+  bool sends() const { return receivers.count > 0; }
   const ConstTensorView& piece(int index) const {
     return pieces[repeats ? 0 : index];
   }
@@ -57,7 +58,7 @@ class MovePieces : public Operation {
  public:
   MovePieces(Communicator& group, const PiecePattern& pattern,
              absl::Span<const TensorView> out)
-      : Operation(pattern.name, pattern.partner),
+      : Operation(pattern.name, pattern.partner, pattern.sends()),
         group_(group),
         pattern_(pattern),
         out_(out) {}

@@ -16,21 +16,21 @@ namespace {
 std::mutex pool_mutex;
 PooledStream* first_idle = nullptr;
 
-absl::Status Await(int device, absl::FunctionRef<absl::Status()> keep_waiting) {
+}  // namespace
+
+absl::Status PooledStream::Await(
+    CudaRuntime::Event event,
+    absl::FunctionRef<absl::Status()> keep_waiting) const {
   using std::chrono::microseconds;
-  SHARDKIT_ASSIGN_OR_RETURN(const auto own, PooledStream::Take(device));
-  SHARDKIT_ASSIGN_OR_RETURN(const CudaRuntime::Event event,
-                            own->Record(CallerStream(device)));
   const auto start = std::chrono::steady_clock::now();
   while (true) {
-    SHARDKIT_ASSIGN_OR_RETURN(const bool done,
-                              own->runtime().QueryEvent(event));
+    SHARDKIT_ASSIGN_OR_RETURN(const bool done, runtime_->QueryEvent(event));
     if (done) {
-      DeferFreeing(device, false);
+      DeferFreeing(device_, false);
       return absl::OkStatus();
     }
     if (absl::Status stopped = keep_waiting(); !stopped.ok()) {
-      DeferFreeing(device, true);
+      DeferFreeing(device_, true);
       return stopped;
     }
     // Sleeps for 1/32 of the time waited so far, so that a short wait ends
@@ -45,8 +45,6 @@ absl::Status Await(int device, absl::FunctionRef<absl::Status()> keep_waiting) {
     }
   }
 }
-
-}  // namespace
 
 void PooledStream::GiveBack::operator()(PooledStream* stream) const {
   // This fails only if the device has stopped for good, with nothing running.
@@ -106,8 +104,13 @@ absl::StatusOr<CudaRuntime::Event> PooledStream::Record(CudaStream stream) {
 
 absl::Status AwaitCallerStream(int device,
                                absl::FunctionRef<absl::Status()> keep_waiting) {
-  return Annotate(Await(device, keep_waiting),
-                  "waiting for the caller's stream on cuda:", device);
+  const auto await = [&]() -> absl::Status {
+    SHARDKIT_ASSIGN_OR_RETURN(const auto own, PooledStream::Take(device));
+    SHARDKIT_ASSIGN_OR_RETURN(const CudaRuntime::Event event,
+                              own->Record(CallerStream(device)));
+    return own->Await(event, keep_waiting);
+  };
+  return Annotate(await(), "waiting for the caller's stream on cuda:", device);
 }
 
 }  // namespace shardkit::internal

@@ -34,6 +34,10 @@ class PooledStream {
   absl::StatusOr<CudaRuntime::Event> Record(CudaStream stream);
   void Recycle(CudaRuntime::Event event) { spare_.push_back(event); }
 
+  // Blocks until `event` is reached, or `keep_waiting` returns an error.
+  absl::Status Await(CudaRuntime::Event event,
+                     absl::FunctionRef<absl::Status()> keep_waiting) const;
+
  private:
   PooledStream() = default;
 

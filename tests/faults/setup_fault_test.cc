@@ -26,6 +26,7 @@
 #include "shardkit/collectives/rendezvous/tcp_store.h"
 #include "shardkit/collectives/transport/gloo/gloo_version.h"
 #include "shardkit/tests/faults/job.h"
+#include "shardkit/tests/faults/no_new_threads.h"
 #include "shardkit/tests/support/status_matchers.h"
 
 namespace shardkit {
@@ -103,26 +104,6 @@ class InterruptedStore final : public Store {
  private:
   Store& store_;
   Hook hook_;
-};
-
-// Until it is destroyed, new threads ask for more stack than there can be.
-class NoNewThreads {
- public:
-  NoNewThreads() {
-    pthread_getattr_default_np(&before_);
-    pthread_attr_t huge;
-    pthread_attr_init(&huge);
-    pthread_attr_setstacksize(&huge, size_t{1} << 60);
-    EXPECT_EQ(pthread_setattr_default_np(&huge), 0);
-    pthread_attr_destroy(&huge);
-  }
-  ~NoNewThreads() {
-    pthread_setattr_default_np(&before_);
-    pthread_attr_destroy(&before_);
-  }
-
- private:
-  pthread_attr_t before_;
 };
 
 // Where this process listens.
