@@ -1,4 +1,4 @@
-"""Presents the results of compare.py as Markdown tables and as a plot."""
+"""Presents the results against PyTorch as Markdown tables and as a plot."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,6 @@ TIME_COLUMNS = {
     "tcp/reused": "`tcp` reused",
     "pytorch": "PyTorch",
     "huge": "PyTorch, huge pages",
-    "mpi": "Open MPI",
-    "mpi/tcp": "Open MPI, TCP",
     "floor_memcpy": "`floor_memcpy`",
     "floor_gloo": "`floor_gloo`",
 }
@@ -26,7 +24,6 @@ class Targets:
     over_pytorch: float
     over_huge_pages: float | None = None
     of_floor: float | None = None
-    of_mpi: float | None = None
 
 
 def targets_for(workload: str, transport: str) -> Targets:
@@ -34,8 +31,8 @@ def targets_for(workload: str, transport: str) -> Targets:
     if workload.startswith("small"):
         return Targets(50 if shared else 1.5)
     if workload == "reduce_scatter":
-        return Targets(8, 3, None, 0.2) if shared else Targets(3, 1.5)
-    return Targets(8, 3, 1.3, 1.1) if shared else Targets(4, 1.5, 1.25)
+        return Targets(8, 3) if shared else Targets(3, 1.5)
+    return Targets(8, 3, 1.3) if shared else Targets(4, 1.5, 1.25)
 
 
 def number(value: float | None) -> str:
@@ -62,25 +59,18 @@ def ratio_row(
         ratio = time[peer] / time[transport]
         return marked(ratio, least is not None and ratio < least)
 
-    def share(ours: str, peer: str, most: float | None) -> str:
-        if peer not in time or (peer.startswith("floor") and most is None):
+    def of_floor(floor: str, most: float | None) -> str:
+        if floor not in time or most is None:
             return ""
-        ratio = time[ours] / time[peer]
-        return marked(ratio, most is not None and ratio > most)
+        ratio = time[transport] / time[floor]
+        return marked(ratio, ratio > most)
 
     extra = time[f"{transport}/extra"]
     return [
         f"`{workload}/{transport}`",
         speedup("pytorch", goals.over_pytorch),
         speedup("huge", goals.over_huge_pages),
-        share(
-            transport,
-            "floor_memcpy" if shared else "floor_gloo",
-            goals.of_floor,
-        ),
-        share(
-            f"{transport}/reused", "mpi" if shared else "mpi/tcp", goals.of_mpi
-        ),
+        of_floor("floor_memcpy" if shared else "floor_gloo", goals.of_floor),
         marked(round(extra), extra > MAX_EXTRA_MIB),
     ]
 
@@ -103,7 +93,6 @@ def tables(results: Results, ranks: int) -> str:
         "Speed-up over PyTorch",
         "over PyTorch with huge pages",
         "Time / floor",
-        "Reused time / Open MPI",
         "Extra MiB",
     ]
     return "\n\n".join(
@@ -124,7 +113,6 @@ def plot(results: Results, ranks: int) -> str:
         "auto": ("Shardkit", "#0b5cad"),
         "auto/reused": ("Shardkit, reused", "#4f97dd"),
         "tcp": ("Shardkit, TCP", "#9cc7ef"),
-        "mpi": ("Open MPI, reused", "#5d9c59"),
         "huge": ("PyTorch, huge pages", "#f0b27a"),
         "pytorch": ("PyTorch", "#d9662a"),
     }
@@ -151,9 +139,13 @@ def plot(results: Results, ranks: int) -> str:
             ]
             y += step
         y += step
+    return svg(740, y, parts)
+
+
+def svg(width: int, height: int, parts: list[str]) -> str:
     opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{y}" '
-        'font-family="sans-serif" font-size="11">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" '
+        f'height="{height}" font-family="sans-serif" font-size="11">'
     )
     background = '<rect width="100%" height="100%" fill="white"/>'
     return "\n".join([opening, background, *parts, "</svg>\n"])

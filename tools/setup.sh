@@ -83,6 +83,14 @@ find_pytorch() {
   echo "${SHARDKIT_PYTHON:-${CACHE}/pytorch/bin/python}"
 }
 
+# find_mpi NAME VERSION: prints the prefix of openmpi or mpich, which is
+# installed from conda-forge into Shardkit's cache.
+find_mpi() {
+  with_setup_lock conda_install "${CACHE}/$1-$2" "$1=$2" ||
+    die "cannot install $1 $2, which needs micromamba, mamba or conda"
+  echo "${CACHE}/$1-$2"
+}
+
 # Makes sure of clang, with its sanitisers and libFuzzer.
 need_clang_runtimes() {
   have clang &&
