@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "shardkit/collectives/process_group.h"
+#include "shardkit/shard/checkpoint/plain_value.h"
 #include "shardkit/shard/distributed_tensor.h"
 
 namespace shardkit {
@@ -35,6 +37,16 @@ struct SaveOptions {
   // A model's directory, whose config.json, tokenizer and other small files
   // the first rank copies before the save commits. None is ever overwritten.
   std::string copy_files_from = {};
+
+  // Training state, which is committed and checksummed with the tensors; see
+  // training_state.h. It needs kPerRank.
+  //
+  // These, such as the step, must be equal on all ranks. Names and strings are
+  // UTF-8, lists nest at most 32 deep, and all may take 4 MiB as text.
+  std::map<std::string, PlainValue> values = {};
+  // Up to 1 GiB of this rank's own, such as its random state and its place in
+  // the data. Either every rank gives some, which may be empty, or none does.
+  std::optional<std::string> rank_state = {};
 };
 
 // Collective. Saves to a directory that all ranks share, creating it if need

@@ -19,6 +19,7 @@
 #include "shardkit/shard/checkpoint/saving/own_files.h"
 #include "shardkit/shard/checkpoint/saving/save_source.h"
 #include "shardkit/shard/checkpoint/saving/shared_directory.h"
+#include "shardkit/shard/checkpoint/saving/state_to_save.h"
 #include "shardkit/shard/checkpoint/write/destination.h"
 #include "shardkit/shard/checkpoint/write/model_plan.h"
 #include "shardkit/shard/checkpoint/write/regrouping.h"
@@ -47,6 +48,7 @@ class Save {
   }
 
   absl::Status Run() {
+    SHARDKIT_RETURN_IF_ERROR(state_.ShareSizes(kSaveOperation));
     SHARDKIT_RETURN_IF_ERROR(group_.communicator().Run(
         kSaveOperation, [&](Exchange&) { return Plan(); },
         [&](Signature& signature) { Describe(signature); }));
@@ -104,6 +106,8 @@ class Save {
 
   absl::Status Plan() {
     SHARDKIT_RETURN_IF_ERROR(source_.Add(group_, tensors_.entries()));
+    SHARDKIT_RETURN_IF_ERROR(state_.Build());
+    SHARDKIT_RETURN_IF_ERROR(source_.Add(group_, state_.tensors().entries()));
     switch (options_.format) {
       case SaveFormat::kPerRank:
         return PlanRankFiles();
@@ -133,6 +137,10 @@ class Save {
     }
     const int own = group_.rank().value();
     for (auto& [name, file] : plan.FilesOf(own)) {
+      if (name == manifest_.files.begin()->first) {
+        file.metadata.insert(state_.metadata().begin(),
+                             state_.metadata().end());
+      }
       const bool gathered = shards.count(group_.global_rank()) > 0 &&
                             name == plan.RegroupedFileOf(own);
       files_.Add(name, std::move(file), gathered);
@@ -175,6 +183,7 @@ class Save {
   }
 
   void Describe(Signature& signature) const {
+    state_.Describe(signature);
     signature.Add("the format", model_ ? "Hugging Face" : "per rank");
     if (model_) signature.Add("max_file_bytes", options_.max_file_bytes);
     for (const auto& [key, value] : options_.metadata) {
@@ -260,6 +269,7 @@ class Save {
   const DistributedDictView& tensors_;
   const SaveOptions& options_;
   absl::Status status_;  // This rank's first error.
+  StateToSave state_{group_, options_};
   SaveSource source_;
   Manifest manifest_;                       // For per-rank files,
   std::optional<ModelPlan> model_;          // or else this.
