@@ -15,6 +15,7 @@
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/call.h"
 #include "shardkit/collectives/call/line.h"
+#include "shardkit/collectives/call/pair_lines.h"
 
 namespace shardkit::internal {
 namespace {
@@ -75,7 +76,9 @@ Communicator::Communicator(std::shared_ptr<Transport> transport,
       log_(LogIsOn()),
       index_of_(*std::max_element(members_.begin(), members_.end()) + 1, -1),
       line_(
-          std::make_unique<Line>(*transport_, id_, members_, rank_, options_)) {
+          std::make_unique<Line>(*transport_, id_, members_, rank_, options_)),
+      pair_lines_(
+          std::make_unique<PairLines>(*line_, id_, members_, options_)) {
   for (int i = 0; i < size(); ++i) {
     everyone_.push_back(i);
     index_of_[members_[i]] = i;
@@ -131,28 +134,36 @@ absl::Status Communicator::CheckCaller(const Operation& operation) const {
   return CheckRank("the peer", GroupRank(*partner));
 }
 
-absl::Status Communicator::Run(Operation& operation, Call* prepared) {
-  const absl::Status refusal = CatchExceptions([&]() -> absl::Status {
-    SHARDKIT_RETURN_IF_ERROR(CheckCaller(operation));
-    if (line_->Enter()) return absl::OkStatus();
-    return absl::FailedPreconditionError(
-        "the group is already in a call; give each thread a subgroup of its "
-        "own");
-  });
-  if (!refusal.ok()) return InContext(operation.name(), refusal);
-  return RunAndLeave(*line_, operation,
-                     prepared != nullptr ? *prepared : line_->plain_call);
+absl::StatusOr<Line*> Communicator::Enter(const Operation& operation) {
+  SHARDKIT_RETURN_IF_ERROR(CheckCaller(operation));
+  Line* line = line_.get();
+  if (const std::optional<int> partner = operation.partner()) {
+    if (Line* const own = pair_lines_->Find(*partner, operation.sends())) {
+      if (own->queue->HeldByThisThread()) {
+        line = own;
+      } else if (!own->queue->idle()) {
+        own->queue->Drain();  // First, as its callbacks may need the other.
+      }
+    }
+  }
+  if (line->Enter()) return line;
+  return absl::FailedPreconditionError(
+      "the group is already in a call; give each thread a subgroup of its own");
 }
 
-absl::Status Communicator::RunAndLeave(Line& line, Operation& operation,
-                                       Call& call) {
+absl::Status Communicator::Run(Operation& operation, Call* prepared) {
+  const absl::StatusOr<Line*> entered =
+      CatchExceptions([&] { return Enter(operation); });
+  if (!entered.ok()) return InContext(operation.name(), entered.status());
+  Line& line = **entered;
+  const bool shared = &line == line_.get();
+
   const auto start = std::chrono::steady_clock::now();
-  const absl::StatusOr<bool> moved = line.Run(operation, call);
-  const bool complete = moved.ok() && *moved;
-  const Exchange::Totals totals = complete ? call.totals() : Exchange::Totals();
   Note note;
-  if (moved.ok() && !complete) line.context.agreement.ReadNote(note);
-  if (&call == &line.plain_call) call.Trim();
+  const auto [moved, totals] =
+      shared && operation.partner()
+          ? pair_lines_->RunBlocking(operation, prepared, note)
+          : line.Run(operation, shared ? prepared : nullptr, note);
   const auto time = std::chrono::steady_clock::now() - start;
   line.counters.AddCall(moved.ok(), totals, time);
   if (log_) {
@@ -161,8 +172,9 @@ absl::Status Communicator::RunAndLeave(Line& line, Operation& operation,
   }
   line.Leave();
 
-  if (complete) return operation.Continue();
-  if (moved.ok()) return operation.Reconcile(note);
+  if (moved.ok()) {
+    return *moved ? operation.Continue() : operation.Reconcile(note);
+  }
   absl::Status error = moved.status();
   if (error == transport_->status()) error = AddClosedNotice(error);
   return InContext(operation.name(), error);
@@ -173,10 +185,15 @@ Work Communicator::Start(const Operation& kind,
   const absl::Status refusal =
       CatchExceptions([&] { return CheckCaller(kind); });
   if (!refusal.ok()) return Work(InContext(kind.name(), refusal));
-  if (!run.ok()) return Work(Run(FailedOperation(kind, run.status())));
-  auto task = line_->queue->Push(*run);
-  if (!task.ok()) return Work(Run(FailedOperation(kind, task.status())));
-  return Work(*std::move(task));
+  const std::optional<int> partner = kind.partner();
+  auto task = !run.ok() ? run.status()
+              : partner ? pair_lines_->Push(*partner, kind.sends(), *run)
+                        : line_->queue->Push(*run);
+  if (task.ok()) return Work(*std::move(task));
+  if (!partner) return Work(Run(FailedOperation(kind, task.status())));
+  // Waiting here to tell the peer could be the deadlock that Start avoids.
+  return Work(InContext(kind.name(), AddClosedNotice(AbandonCall(
+                                         line_->context, task.status()))));
 }
 
 Work Communicator::StartTask(absl::string_view name, Task::Body task) {
@@ -225,7 +242,18 @@ GroupTransports Communicator::transports() const {
   return {shared, size() - 1 - shared, transport_->note()};
 }
 
-GroupCounters Communicator::counters() const { return line_->counters.Read(); }
+GroupCounters Communicator::counters() const {
+  GroupCounters sum = line_->counters.Read();
+  pair_lines_->ForEachLine([&](const Line& line) {
+    const GroupCounters more = line.counters.Read();
+    sum.calls += more.calls;
+    sum.failed_calls += more.failed_calls;
+    sum.bytes_sent += more.bytes_sent;
+    sum.bytes_received += more.bytes_received;
+    sum.time += more.time;
+  });
+  return sum;
+}
 
 void Communicator::ResetUsage() { line_->counters.Reset(); }
 

@@ -22,6 +22,7 @@
 namespace shardkit::internal {
 
 class Call;
+class PairLines;
 class Transport;
 struct Line;
 
@@ -108,8 +109,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
                uint64_t id, std::vector<int> members, int rank);
 
   absl::Status CheckCaller(const Operation& operation) const;
-  // Runs `call`, and leaves `line`, which this thread has entered.
-  absl::Status RunAndLeave(Line& line, Operation& operation, Call& call);
+  // The line that this thread has now entered for `operation`.
+  absl::StatusOr<Line*> Enter(const Operation& operation);
   int CountSharedPeers() const;
   void Log(absl::string_view operation, const absl::Status& status,
            const Exchange::Totals& moved, int64_t microseconds) const;
@@ -126,6 +127,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::vector<int> index_of_;  // By global rank, or -1.
   std::atomic<uint64_t> occasions_{0};
   const std::unique_ptr<Line> line_;
+  const std::unique_ptr<PairLines> pair_lines_;
 };
 
 }  // namespace shardkit::internal

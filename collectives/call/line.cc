@@ -21,22 +21,40 @@ bool Line::EnterBehindOthers() {
   return false;
 }
 
-absl::StatusOr<bool> Line::Run(Operation& operation, Call& call) {
+Line::Outcome Line::Run(Operation& operation, Call* prepared, Note& note) {
+  std::atomic<uint64_t>& count = begun_[operation.partner().has_value()];
+  count.store(count.load(std::memory_order_relaxed) + 1,
+              std::memory_order_release);
   Channel& channel = *context.channel;
-  absl::StatusOr<bool> moved = false;
+  Call& call = prepared != nullptr ? *prepared : plain_call_;
+  Outcome outcome{false};
   try {
     if (absl::Status begun = channel.BeginCall(operation.partner());
         !begun.ok()) {
-      moved = std::move(begun);
+      outcome.moved = std::move(begun);
     } else {
-      if (&call == &plain_call) call.Prepare(operation);
-      moved = call.Run();
+      if (prepared == nullptr) call.Prepare(operation);
+      outcome.moved = call.Run();
     }
   } catch (...) {
-    moved = AbandonCall(context, CurrentExceptionAsStatus());
+    outcome.moved = AbandonCall(context, CurrentExceptionAsStatus());
   }
   channel.EndCall();
-  return moved;
+  if (outcome.moved.ok()) {
+    if (*outcome.moved) {
+      outcome.totals = call.totals();
+    } else {
+      context.agreement.ReadNote(note);
+    }
+  }
+  if (prepared == nullptr) call.Trim();
+  return outcome;
+}
+
+void Line::Refuse(int partner, const absl::Status& error) {
+  FailedOperation refusal("Send", partner, /*sends=*/true, error);
+  Note unused;
+  Run(refusal, /*prepared=*/nullptr, unused);
 }
 
 }  // namespace shardkit::internal

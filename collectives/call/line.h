@@ -1,6 +1,7 @@
 #ifndef SHARDKIT_COLLECTIVES_CALL_LINE_H_
 #define SHARDKIT_COLLECTIVES_CALL_LINE_H_
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -20,27 +21,40 @@ struct Line {
   Line(Transport& transport, uint64_t id, const std::vector<int>& members,
        int rank, const GroupOptions& options)
       : context(transport, id, members, rank, options),
-        plain_call(context, /*repeated=*/false) {}
+        plain_call_(context, /*repeated=*/false) {}
   ~Line() { queue->Close(); }
 
   // Takes the line for one call, once the queue is empty. Returns false if
   // another thread is in a blocking call.
   bool Enter() { return (queue->idle() && TryTake()) || EnterBehindOthers(); }
-  void Leave() { busy.store(false, std::memory_order_release); }
+  void Leave() { busy_.store(false, std::memory_order_release); }
 
-  // As Call::Run, for the thread that has entered. `call` is prepared first if
-  // it is `plain_call`.
-  absl::StatusOr<bool> Run(Operation& operation, Call& call);
+  struct Outcome {
+    absl::StatusOr<bool> moved;  // As from Call::Run.
+    Exchange::Totals totals = {};
+  };
+
+  // These two are for the thread that has entered. `prepared` is null for a
+  // plain call. `note` gets the partner's, if Operation::Reconcile must follow.
+  Outcome Run(Operation& operation, Call* prepared, Note& note);
+  // Meets `partner`'s send or receive only to give it `error`.
+  void Refuse(int partner, const absl::Status& error);
+
+  // How many of each kind have begun. Any thread may ask.
+  uint64_t collective_calls() const { return begun_[0]; }
+  uint64_t pair_calls() const { return begun_[1]; }
 
   const std::shared_ptr<TaskQueue> queue = std::make_shared<TaskQueue>();
-  std::atomic<bool> busy{false};
   CallContext context;
-  Call plain_call;
   UsageCounters counters;
 
  private:
-  bool TryTake() { return !busy.exchange(true, std::memory_order_acquire); }
+  bool TryTake() { return !busy_.exchange(true, std::memory_order_acquire); }
   bool EnterBehindOthers();
+
+  std::atomic<bool> busy_{false};
+  std::array<std::atomic<uint64_t>, 2> begun_{};
+  Call plain_call_;
 };
 
 }  // namespace shardkit::internal

@@ -10,6 +10,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "shardkit/collectives/transport/question.h"
 
 namespace shardkit::internal {
 
@@ -101,6 +103,18 @@ class Transport {
 
   // The error that ended the transport, if any has.
   virtual absl::Status status() const = 0;
+
+  // Names what answers the questions about channel `id`. Once it has been
+  // replaced by null, it is not used again.
+  virtual void SetRespondent(uint64_t /*id*/, Respondent* /*respondent*/) {}
+
+  // Puts each question to its peer's respondent for `id`, and waits for the
+  // answers. Errors are as for Channel::Wait. It may throw std::bad_alloc. Only
+  // started sends and receives need this.
+  virtual absl::Status Ask(uint64_t /*id*/,
+                           absl::Span<Question> /*questions*/) {
+    return absl::UnimplementedError("this transport cannot start a send");
+  }
 
   // Why some rank of this host is reached over the network, if one is.
   virtual std::string note() const { return ""; }

@@ -199,6 +199,24 @@ class GlooTransport final : public Transport {
 
   absl::Status status() const override { return monitor_->status(); }
 
+  void SetRespondent(uint64_t id, Respondent* respondent) override {
+    monitor_->SetRespondent(id, respondent);
+  }
+
+  absl::Status Ask(uint64_t id, absl::Span<Question> questions) override {
+    uint64_t serial = monitor_->Ask(id, questions);
+    for (Question& question : questions) {
+      CallState no_call;
+      StallWatch watch(*connections_, *monitor_, options_, no_call,
+                       question.peer, /*arrival=*/true);
+      while (!monitor_->AwaitAnswer(serial, question)) {
+        SHARDKIT_RETURN_IF_ERROR(watch.Check());
+      }
+      ++serial;
+    }
+    return monitor_->status();
+  }
+
  private:
   const GroupOptions options_;
   const std::unique_ptr<Connections> connections_;

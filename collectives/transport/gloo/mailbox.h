@@ -14,9 +14,11 @@ namespace shardkit::internal {
 // A message about the job rather than its data. It has no padding.
 struct Letter {
   enum Kind : uint8_t {
-    kProbe,   // Has the receiver entered call `number` of `channel`?
-    kReport,  // Answers a probe; `number` counts the sender's progress.
-    kNotice,  // The sender has failed with the code `number`, and `text`.
+    kProbe,     // Has the receiver entered call `number` of `channel`?
+    kReport,    // Answers a probe; `number` counts the sender's progress.
+    kNotice,    // The sender has failed with the code `number`, and `text`.
+    kQuestion,  // Question `number` about `channel`; `text` holds its words.
+    kAnswer,    // To question `number`; `channel` holds it.
   };
 
   uint64_t channel = 0;

@@ -125,6 +125,40 @@ void Monitor::Untrack(uint64_t channel) {
   calls_.erase(channel);
 }
 
+void Monitor::SetRespondent(uint64_t channel, Respondent* respondent) {
+  const std::lock_guard lock(mutex_);
+  if (respondent == nullptr) {
+    respondents_.erase(channel);
+  } else {
+    respondents_[channel] = respondent;
+  }
+}
+
+uint64_t Monitor::Ask(uint64_t channel, absl::Span<const Question> questions) {
+  const SigpipeGuard guard;
+  const std::lock_guard lock(mutex_);
+  const uint64_t first = questions_asked_;
+  for (const Question& question : questions) {
+    Letter letter;
+    letter.kind = Letter::kQuestion;
+    letter.channel = channel;
+    letter.number = questions_asked_++;
+    std::memcpy(letter.text.data(), &question.words, sizeof(question.words));
+    if (!failed()) mailbox_.Send(question.peer, letter);
+  }
+  return first;
+}
+
+bool Monitor::AwaitAnswer(uint64_t serial, Question& question) {
+  std::unique_lock lock(mutex_);
+  if (!answered_.wait_for(lock, kTick,
+                          [&] { return answers_.count(serial) > 0; })) {
+    return !connections_.IsOpen(question.peer);
+  }
+  question.answer = answers_.extract(serial).mapped();
+  return true;
+}
+
 void Monitor::SendProbes() {
   for (int peer = 0; peer < connections_.size(); ++peer) {
     Peer& state = peers_[peer];
@@ -160,6 +194,24 @@ void Monitor::Read(int peer, const Letter& letter) {
     case Letter::kReport:
       state.report = {state.probes, state.asked, letter.entered, letter.waiting,
                       letter.number};
+      break;
+    case Letter::kQuestion: {
+      if (failed()) break;
+      Question::Words words;
+      std::memcpy(&words, letter.text.data(), sizeof(words));
+      Letter answer;
+      answer.kind = Letter::kAnswer;
+      answer.number = letter.number;
+      if (const auto found = respondents_.find(letter.channel);
+          found != respondents_.end()) {
+        answer.channel = found->second->Respond(peer, words);
+      }
+      mailbox_.Send(peer, answer);
+      break;
+    }
+    case Letter::kAnswer:
+      answers_[letter.number] = letter.channel;
+      answered_.notify_all();
       break;
     case Letter::kNotice:
       state.failed = true;

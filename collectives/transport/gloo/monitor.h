@@ -10,9 +10,11 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "shardkit/collectives/rendezvous/launcher_line.h"
 #include "shardkit/collectives/transport/gloo/connections.h"
 #include "shardkit/collectives/transport/gloo/mailbox.h"
+#include "shardkit/collectives/transport/question.h"
 
 namespace shardkit::internal {
 
@@ -74,6 +76,16 @@ class Monitor {
     waiters_.fetch_add(change, std::memory_order_relaxed);
   }
 
+  // As for Transport.
+  void SetRespondent(uint64_t channel, Respondent* respondent);
+
+  // Sends the questions, whose serials ascend from the one that it returns.
+  uint64_t Ask(uint64_t channel, absl::Span<const Question> questions);
+
+  // Waits for about 10 ms. Returns true if the answer has come, or its peer has
+  // gone.
+  bool AwaitAnswer(uint64_t serial, Question& question);
+
  private:
   struct Peer {
     uint64_t probes = 0;
@@ -104,6 +116,10 @@ class Monitor {
   Mailbox mailbox_;
   std::vector<Peer> peers_;
   std::map<uint64_t, const std::atomic<uint64_t>*> calls_;
+  std::map<uint64_t, Respondent*> respondents_;
+  uint64_t questions_asked_ = 0;
+  std::map<uint64_t, uint64_t> answers_;  // By serial.
+  std::condition_variable answered_;
   absl::Status news_;  // The first failure that the mail has brought.
   absl::Status error_;
   bool stopping_ = false;

@@ -41,6 +41,14 @@ class SameHostTransport final : public Transport {
 
   absl::Status status() const override { return network_->status(); }
 
+  void SetRespondent(uint64_t id, Respondent* respondent) override {
+    network_->SetRespondent(id, respondent);
+  }
+
+  absl::Status Ask(uint64_t id, absl::Span<Question> questions) override {
+    return network_->Ask(id, questions);
+  }
+
   std::string note() const override {
     const std::lock_guard lock(mutex_);
     const bool both = !survey_.note.empty() && !fallback_.empty();
