@@ -19,19 +19,11 @@ class AllGatherOperation : public Operation {
 
   absl::Status Build(Exchange& exchange) override {
     const int self = group_.rank();
-    SHARDKIT_RETURN_IF_ERROR(CheckCount("outputs", out_.size(), group_.size()));
-    SHARDKIT_RETURN_IF_ERROR(
-        CheckType("this rank's own output", out_[self], TypeOf(piece_)));
+    SHARDKIT_RETURN_IF_ERROR(CheckGathered(group_, piece_, out_));
     const size_t inputs = SameView(piece_, out_[self]) ? 0 : 1;
     SHARDKIT_RETURN_IF_ERROR(
         CheckBuffers(absl::MakeSpan(&piece_, inputs), out_));
-    Stage& stage = exchange.AddStage();
-    stage.Copy(piece_, out_[self]);
-    for (int peer = 0; peer < group_.size(); ++peer) {
-      if (peer == self) continue;
-      stage.Send(peer, ByteRange(piece_));
-      stage.Receive(peer, ByteRange(out_[peer]));
-    }
+    AddAllGather(group_, piece_, out_, exchange.AddStage());
     return absl::OkStatus();
   }
 

@@ -1,8 +1,5 @@
 // ReduceScatter and AllReduce.
 
-#include <utility>
-
-#include "shardkit/base/annotate.h"
 #include "shardkit/base/relay.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/prepare.h"
@@ -10,28 +7,10 @@
 #include "shardkit/collectives/ops/shared_steps.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/tensor/copy.h"
-#include "shardkit/tensor/kernels/reduce.h"
 
 namespace shardkit {
 namespace internal {
 namespace {
-
-// Fills `stage` so that each rank i reduces everyone's `addend(i)` into `out`.
-// A group of one has nothing to do.
-absl::Status AddReduction(const Communicator& group, DType dtype, ReduceOp op,
-                          absl::FunctionRef<ByteRange(int)> addend,
-                          ByteRange out, Stage& stage) {
-  SHARDKIT_ASSIGN_OR_RETURN(const auto reducer, Reducer::Create(dtype, op));
-  if (group.size() == 1) return absl::OkStatus();
-  stage.SetReduction({reducer, op == ReduceOp::kAvg ? group.size() : 1});
-  for (const int peer : group.everyone()) {
-    if (peer != group.rank()) {
-      stage.Contribute(peer, /*team_leader=*/0, group.rank(), addend(peer));
-    }
-  }
-  stage.Reduce(group.everyone(), addend(group.rank()), std::move(out));
-  return absl::OkStatus();
-}
 
 class ReduceScatterOperation : public Operation {
  public:
@@ -45,32 +24,22 @@ class ReduceScatterOperation : public Operation {
         out_(out),
         op_(op) {}
 
-  absl::Status CheckPieces() const {
-    SHARDKIT_RETURN_IF_ERROR(
-        CheckCount("pieces", pieces_.size(), group_.size()));
-    const DType dtype = pieces_[group_.rank()].dtype();
-    for (const ConstTensorView& piece : pieces_) {
-      if (piece.dtype() != dtype) {
-        return Invalid("the pieces mix ", DTypeName(dtype), " and ",
-                       DTypeName(piece.dtype()), "; expected one dtype");
-      }
-    }
-    return absl::OkStatus();
-  }
-
   absl::Status Build(Exchange& exchange) override {
-    SHARDKIT_RETURN_IF_ERROR(CheckPieces());
+    SHARDKIT_RETURN_IF_ERROR(CheckAddends(group_, pieces_));
     const size_t self = group_.rank();
     const ConstTensorView& own = pieces_[self];
-    SHARDKIT_RETURN_IF_ERROR(CheckType("the output", out_, TypeOf(own)));
+    SHARDKIT_RETURN_IF_ERROR(CheckReduced(out_, own));
     SHARDKIT_RETURN_IF_ERROR(
         CheckBuffers(pieces_, absl::MakeSpan(&out_, 1),
                      absl::MakeSpan(&self, SameView(own, out_) ? 1 : 0)));
     Stage& stage = exchange.AddStage();
     if (group_.size() == 1) stage.Copy(own, out_);
-    return AddReduction(
-        group_, own.dtype(), op_, [&](int i) { return ByteRange(pieces_[i]); },
-        ByteRange(out_), stage);
+    SHARDKIT_RETURN_IF_ERROR(
+        BeginReduction(group_, own.dtype(), op_, out_.dtype(), stage));
+    AddAddends(
+        group_, [&](int i) { return ByteRange(pieces_[i]); }, ByteRange(out_),
+        stage);
+    return absl::OkStatus();
   }
 
   void Describe(Signature& signature) const override {
@@ -95,20 +64,20 @@ class AllReduceOperation : public Operation {
     SHARDKIT_RETURN_IF_ERROR(CheckWritable(tensor_));
     Stage& stage = exchange.AddStage();
     stage.Keep(tensor_);
+    const DType dtype = tensor_.dtype();
+    SHARDKIT_RETURN_IF_ERROR(BeginReduction(group_, dtype, op_, dtype, stage));
     if (tensor_.num_bytes() <= group_.payload_limit()) {
       // Every rank gets every addend with the votes, and reduces them all.
       ByteRange whole(tensor_);
-      return AddReduction(
-          group_, tensor_.dtype(), op_, [&](int) { return whole; }, whole,
-          stage);
+      AddAddends(group_, [&](int) { return whole; }, whole, stage);
+      return absl::OkStatus();
     }
     // Each rank reduces one part, and then passes it to the others.
     const Relay relay = Relay::ForReduction(tensor_.num_bytes(), group_.size());
     const auto part = [&](int i) {
       return ByteRange(tensor_, relay.PartOf(i));
     };
-    SHARDKIT_RETURN_IF_ERROR(AddReduction(group_, tensor_.dtype(), op_, part,
-                                          part(group_.rank()), stage));
+    AddAddends(group_, part, part(group_.rank()), stage);
     ShareParts(exchange.AddStage(), relay, tensor_, group_.rank(), /*first=*/0,
                group_.size());
     return absl::OkStatus();
@@ -134,7 +103,7 @@ absl::StatusOr<Tensor> ProcessGroup::ReduceScatter(
   TensorView out;
   internal::ReduceScatterOperation into(*communicator_, pieces, out, op);
   const auto build = [&](internal::Exchange& exchange) -> absl::Status {
-    SHARDKIT_RETURN_IF_ERROR(into.CheckPieces());
+    SHARDKIT_RETURN_IF_ERROR(internal::CheckAddends(*communicator_, pieces));
     const ConstTensorView& own = pieces[rank().value()];
     SHARDKIT_ASSIGN_OR_RETURN(
         result, Tensor::Empty(own.dtype(), own.shape(), HomeOf(own)));

@@ -6,8 +6,11 @@
 #include <cstddef>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/relay.h"
+#include "shardkit/collectives/call/communicator.h"
 #include "shardkit/collectives/call/signature.h"
 #include "shardkit/collectives/exchange/exchange.h"
 #include "shardkit/tensor/strided_array.h"
@@ -26,6 +29,30 @@ void DescribePieces(Signature& signature, const std::vector<View>& pieces) {
     DescribeType(signature, pieces[i]);
   }
 }
+
+// That there is one piece for each rank, and all are of one dtype.
+absl::Status CheckAddends(const Communicator& group,
+                          const ConstTensorViews& pieces);
+
+// That `out` can hold a reduction of tensors like `addend`.
+absl::Status CheckReduced(const StridedArray& out, const StridedArray& addend);
+
+// Makes `stage` one that reduces. In a group of one, this only checks `op`.
+absl::Status BeginReduction(const Communicator& group, DType dtype, ReduceOp op,
+                            DType result, Stage& stage);
+
+// Has each rank i reduce everyone's `addend(i)` into `out`. A group of one has
+// nothing to do.
+void AddAddends(const Communicator& group,
+                absl::FunctionRef<ByteRange(int)> addend, ByteRange out,
+                Stage& stage);
+
+// That `out` has a place for each rank's piece, as far as this rank can tell.
+absl::Status CheckGathered(const Communicator& group,
+                           const ConstTensorView& piece,
+                           const TensorViews& out);
+void AddAllGather(const Communicator& group, const ConstTensorView& piece,
+                  const TensorViews& out, Stage& stage);
 
 // The second hop of a relay: `receiver` swaps its part of `tensor` with the
 // rest of its clique. Receiver i is group rank (first + i) % size.

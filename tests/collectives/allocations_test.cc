@@ -43,6 +43,10 @@ TEST(AllocationTest, NoneInAPreparedRun) {
           SCOPED_TRACE(call.name + " of " + std::to_string(length));
           PreparedCall prepared;
           EXPECT_GT(CountAllocations([&] { prepared = call.prepare(); }), 0);
+          // A plain call among its own has to be warm.
+          if (call.calls > 1) {
+            ASSERT_OK(prepared.Run());
+          }
           call.fill(1);
           EXPECT_EQ(AllocationsOf([&] { return prepared.Run(); }), 0);
           call.check(1);

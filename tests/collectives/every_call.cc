@@ -23,6 +23,10 @@ struct CallTensors {
     }
     inputs = in;
     outputs = out;
+    first_input = {in[0]};
+    first_output = {out[0]};
+    input_lists = {inputs};
+    output_lists = {outputs};
   }
 
   static int64_t First(int step, int from, int to) {
@@ -48,9 +52,36 @@ struct CallTensors {
   std::vector<Tensor> out;
   ConstTensorViews inputs;
   TensorViews outputs;
+  ConstTensorViews first_input;
+  TensorViews first_output;
+  std::vector<ConstTensorViews> input_lists;
+  std::vector<TensorViews> output_lists;
   const ConstTensorViews no_inputs = {};
   const TensorViews no_outputs = {};
 };
+
+// Each rank sends all its rows to the next.
+BoundCall RowsCall(const ProcessGroup& group, int64_t length) {
+  const int rank = group.rank().value();
+  const int size = group.size();
+  const int previous = (rank + size - 1) % size;
+  Ints sent(size);
+  sent[(rank + 1) % size] = length;
+  const Tensor counts = Tensor::FromValues({size}, sent).value();
+  const Tensor got = Iota({size});
+  const Tensor rows = Iota({length});
+  const Tensor out = Iota({length});
+  return {
+      "AllToAllRows",
+      [=] { return group.AllToAllRowsInto(rows, counts, out, got); },
+      [=] { return group.PrepareAllToAllRows(rows, counts, out, got); },
+      [=](int step) { Copy(Iota({length}, step + rank), rows).IgnoreError(); },
+      [=](int step) {
+        EXPECT_EQ(IntsOf(got)[previous], length);
+        EXPECT_TRUE(BitwiseEqual(out, Iota({length}, step + previous)));
+      },
+      /*calls=*/2};
+}
 
 }  // namespace
 
@@ -117,6 +148,43 @@ std::vector<BoundCall> EveryCall(const ProcessGroup& group, int64_t length,
         return group.PrepareReduceScatter(t->inputs, t->outputs[0], kMax);
       },
       one(last, rank));
+  add(
+      "AllReduceInto",
+      [=] { return group.AllReduceInto(t->inputs[0], t->outputs[0], kMax); },
+      [=] { return group.PrepareAllReduce(t->inputs[0], t->outputs[0], kMax); },
+      one(last, 0));
+  const auto every_piece_of_last = [=](int step) {
+    for (int i = 0; i < t->size; ++i) t->ExpectPiece(i, step, last, i);
+  };
+  add(
+      "AllReduceManyInto",
+      [=] { return group.AllReduceManyInto(t->inputs, t->outputs, kMax); },
+      [=] { return group.PrepareAllReduceMany(t->inputs, t->outputs, kMax); },
+      every_piece_of_last);
+  add(
+      "AllReduceMany",
+      [=] { return group.AllReduceMany(t->first_output, kMax); },
+      [=] { return group.PrepareAllReduceMany(t->first_output, kMax); },
+      one(last, 0));
+  add(
+      "AllGatherMany",
+      [=] { return group.AllGatherManyInto(t->first_input, t->output_lists); },
+      [=] {
+        return group.PrepareAllGatherMany(t->first_input, t->output_lists);
+      },
+      each(t->size, 0));
+  add(
+      "ReduceScatterMany",
+      [=] {
+        return group.ReduceScatterManyInto(t->input_lists, t->first_output,
+                                           kMax);
+      },
+      [=] {
+        return group.PrepareReduceScatterMany(t->input_lists, t->first_output,
+                                              kMax);
+      },
+      one(last, rank));
+  calls.push_back(RowsCall(group, length));
 
   const Plan plan =
       Plan::Create(

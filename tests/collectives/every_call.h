@@ -19,6 +19,8 @@ struct BoundCall {
   std::function<void(int step)> fill;
   // Expects the outputs to hold the results for those values.
   std::function<void(int step)> check;
+  // How many calls the group counts. All but the first are plain ones.
+  int calls = 1;
 };
 
 // Collective. Each of those calls, on pieces of `length` elements, which are

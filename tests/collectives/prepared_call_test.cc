@@ -30,7 +30,21 @@ TEST(PreparedCallTest, RunsManyTimesWithOneAgreementAndMeetsPlainCalls) {
                                                  : prepared.Run());
           call.check(step);
         }
-        EXPECT_EQ(group.counters().calls, calls + 3);
+        EXPECT_EQ(group.counters().calls, calls + 3 * call.calls);
+      }
+    }
+  });
+}
+
+TEST(PreparedCallTest, EachCanBeStartedAndMeetsPlainCalls) {
+  OnGroupsOf({3}, [](const ProcessGroup& group) {
+    for (const BoundCall& call : EveryCall(group, 32, /*strided=*/true)) {
+      SCOPED_TRACE(call.name);
+      for (int step = 0; step < 2; ++step) {
+        call.fill(step);
+        ASSERT_OK(step == group.rank().value() ? call.plain()
+                                               : call.prepare().Start().Wait());
+        call.check(step);
       }
     }
   });

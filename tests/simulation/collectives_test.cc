@@ -122,6 +122,72 @@ class RandomCalls {
     EXPECT_TRUE(BitwiseEqual(tensor, Sum(size_, WholeLength())));
   }
 
+  // The whole tensors of the calls above, cut into lists.
+  void Lists() {
+    const int count = 1 + static_cast<int>(Dice(seed_, 7) % 4);
+    const auto cut = [&](const Tensor& whole) {
+      return *whole.Chunk(0, count);
+    };
+    const auto cut_each = [&](const std::vector<Tensor>& wholes, auto& lists) {
+      for (const Tensor& whole : wholes) {
+        const std::vector<Tensor> parts = cut(whole);
+        for (int i = 0; i < count; ++i) lists[i].push_back(parts[i]);
+      }
+    };
+    const Tensor tensor = Input(Addend(rank_, size_, WholeLength()));
+    ASSERT_OK(Prepares() ? group_.PrepareAllReduceMany(cut(tensor)).Run()
+                         : group_.AllReduceMany(cut(tensor)));
+    EXPECT_TRUE(BitwiseEqual(tensor, Sum(size_, WholeLength())));
+    if (size_ > 65) return;  // The rest takes time for each pair of ranks.
+
+    const Tensor piece = Input(Piece(rank_, 0));
+    const std::vector<Tensor> gathered = Outputs(Received(0));
+    std::vector<TensorViews> outs(count);
+    cut_each(gathered, outs);
+    ASSERT_OK(Prepares() ? group_.PrepareAllGatherMany(cut(piece), outs).Run()
+                         : group_.AllGatherManyInto(cut(piece), outs));
+    ExpectAll(gathered, Received(0));
+
+    std::vector<Tensor> addends(size_);
+    for (int to = 0; to < size_; ++to) {
+      addends[to] = Input(Addend(rank_, to, PieceLength(0, to)));
+    }
+    std::vector<ConstTensorViews> pieces(count);
+    cut_each(addends, pieces);
+    const Tensor& sum = Sum(rank_, PieceLength(0, rank_));
+    const Tensor out = Output(sum);
+    ASSERT_OK(Prepares()
+                  ? group_.PrepareReduceScatterMany(pieces, cut(out)).Run()
+                  : group_.ReduceScatterManyInto(pieces, cut(out)));
+    EXPECT_TRUE(BitwiseEqual(out, sum));
+  }
+
+  void AllToAllRows() {
+    if (size_ > 65) return;
+    Ints sent, received, values, expected;
+    for (int peer = 0; peer < size_; ++peer) {
+      const auto add = [&](int from, int to, Ints& counts, Ints& rows) {
+        const int64_t count = counts.emplace_back(PieceLength(from, to));
+        for (int i = 0; i < count; ++i)
+          rows.push_back(from << 20 | to << 10 | i);
+      };
+      add(rank_, peer, sent, values);
+      add(peer, rank_, received, expected);
+    }
+    const auto tensor = [](const Ints& list) {
+      return *Tensor::FromValues({static_cast<int64_t>(list.size())}, list);
+    };
+    const Tensor rows = Input(tensor(values));
+    const Tensor counts = Input(tensor(sent));
+    const Tensor out = Output(tensor(expected));
+    const Tensor got = Output(counts);
+    ASSERT_OK(Prepares()
+                  ? group_.PrepareAllToAllRows(rows, counts, out, got).Run()
+                  : group_.AllToAllRowsInto(rows, counts, out, got));
+    EXPECT_EQ(IntsOf(got), received);
+    EXPECT_EQ(IntsOf(out), expected);
+  }
+
   // Each rank passes a piece to the next, starting from the root.
   void SendAndReceive() {
     if (size_ == 1) return;
@@ -251,6 +317,8 @@ void CheckEveryCollective(int size, uint64_t seed) {
     calls.AllToAll();
     calls.ReduceScatter();
     calls.AllReduce();
+    calls.Lists();
+    calls.AllToAllRows();
     calls.SendAndReceive();
     EXPECT_OK(group.Barrier());
   }));
