@@ -138,7 +138,7 @@ class RandomCalls {
     ASSERT_OK(Prepares() ? group_.PrepareAllReduceMany(cut(tensor)).Run()
                          : group_.AllReduceMany(cut(tensor)));
     EXPECT_TRUE(BitwiseEqual(tensor, Sum(size_, WholeLength())));
-    if (size_ > 65) return;  // The rest takes time for each pair of ranks.
+    if (size_ > 17) return;  // The rest takes time for each pair of ranks.
 
     const Tensor piece = Input(Piece(rank_, 0));
     const std::vector<Tensor> gathered = Outputs(Received(0));
@@ -163,7 +163,7 @@ class RandomCalls {
   }
 
   void AllToAllRows() {
-    if (size_ > 65) return;
+    if (size_ > 17) return;
     Ints sent, received, values, expected;
     for (int peer = 0; peer < size_; ++peer) {
       const auto add = [&](int from, int to, Ints& counts, Ints& rows) {

@@ -237,10 +237,12 @@ TEST(PairTest, AThousandInFlightNeedNoMoreThreadsThanOne) {
     const Tensor sent = Iota({1000}, group.rank().value());
     const Tensor got = Iota({1000}, -1);
     std::vector<Work> works;
-    for (const Tensor& one : sent.Chunk(0, 1000).value()) {
+    const std::vector<Tensor> each_sent = sent.Chunk(0, 1000).value();
+    const std::vector<Tensor> each_got = got.Chunk(0, 1000).value();
+    for (const Tensor& one : each_sent) {
       works.push_back(group.PrepareSend(one, Neighbour(group, 1)).Start());
     }
-    for (const Tensor& one : got.Chunk(0, 1000).value()) {
+    for (const Tensor& one : each_got) {
       works.push_back(group.PrepareReceive(one, Neighbour(group, 1)).Start());
     }
     EXPECT_EQ(threads(), before);
