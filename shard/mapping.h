@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 #include "shardkit/shard/spec/mesh_sharding_spec.h"
 #include "shardkit/tensor/dtype.h"
 #include "shardkit/tensor/tensor.h"
@@ -180,6 +181,18 @@ class Mapping {
   std::shared_ptr<const std::map<std::string, int64_t>> numbers_;
   std::optional<DType> dtype_;
 };
+
+// The spec under which each rank holds the scales of its own part of a
+// quantised weight. `block` has the size of a block in each dimension, such as
+// {128, 128}, or {1, columns} for a scale a row. The scales have one entry for
+// each block, counted from the start of each section, as Concat of the parts'
+// scales gives. Ranks that lie within one block share its scale.
+//
+// Returns InvalidArgument if a rank's part would span blocks without starting
+// at the edge of one; give the weight's Shard that unit.
+absl::StatusOr<MeshShardingSpec> BlockScaleSpec(
+    const MeshShardingSpec& weight_spec, const Shape& weight_shape,
+    absl::Span<const int64_t> block);
 
 }  // namespace shardkit
 

@@ -1,6 +1,7 @@
 #ifndef SHARDKIT_SHARD_PLAN_H_
 #define SHARDKIT_SHARD_PLAN_H_
 
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -18,6 +19,8 @@
 
 namespace shardkit {
 
+class Mapping;  // See mapping.h.
+
 // Moves that are planned once and run many times, between buffers that the
 // caller owns: a state dict going from a trainer's layout to a server's at
 // every step, say. Small tensors share messages. Immutable and cheap to copy;
@@ -29,8 +32,34 @@ class Plan {
   static absl::StatusOr<Plan> Create(const ProcessGroup& group,
                                      std::vector<Move> moves);
 
+  // A tensor's dtype, and its shape and place on the ranks.
+  struct Placed {
+    DType dtype;
+    Layout layout;
+  };
+  using PlacedDict = std::map<std::string, Placed>;
+
+  // As Create, through a mapping. `targets` are some or all of what it makes of
+  // `sources`, with just those types; Mapping::Resolve tells them, and reports
+  // the rules that match nothing. A rank receives only its own part, and the
+  // smaller dtype of a cast travels. A Partial source cannot be cast.
+  static absl::StatusOr<Plan> CreateMapped(const ProcessGroup& group,
+                                           const Mapping& mapping,
+                                           const PlacedDict& sources,
+                                           const PlacedDict& targets);
+
+  // The way back: `targets` are the originals, and `sources` what the mapping
+  // makes of them, in any dtypes that can be cast. A plan never compares data,
+  // so of several copies of an original, `sources` must have only one. A target
+  // that the mapping drops is an error.
+  static absl::StatusOr<Plan> CreateReversed(const ProcessGroup& group,
+                                             const Mapping& mapping,
+                                             const PlacedDict& sources,
+                                             const PlacedDict& targets);
+
   // What Run takes on this rank: its local tensors of the first move, then of
-  // the second, and so on. A rank may have several in a move, or none.
+  // the second, and so on. A rank may have several in a move, or none. Under a
+  // mapping, sources and targets are each in order of name.
   std::vector<TensorType> source_types() const;
   std::vector<TensorType> target_types() const;
 

@@ -2,7 +2,9 @@
 #define SHARDKIT_COLLECTIVES_EXCHANGE_EXCHANGE_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -115,7 +117,15 @@ class Exchange {
   Stage& AddStage() { return stages_.Add(); }
 
   // Keeps its memory for the next call.
-  void Clear() { stages_.Clear(); }
+  void Clear() {
+    stages_.Clear();
+    owned_.clear();
+  }
+
+  // Keeps memory that its stages use.
+  void Own(std::shared_ptr<void> memory) {
+    owned_.push_back(std::move(memory));
+  }
 
   const ReusableList<Stage>& stages() const { return stages_; }
 
@@ -129,6 +139,7 @@ class Exchange {
 
  private:
   ReusableList<Stage> stages_;
+  std::vector<std::shared_ptr<void>> owned_;
 };
 
 }  // namespace shardkit::internal

@@ -2,9 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <memory>
 #include <optional>
+#include <type_traits>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/exchange/buffer_checks.h"
@@ -15,61 +20,131 @@
 namespace shardkit::internal {
 namespace {
 
+// One side of a move.
+struct Operand {
+  absl::string_view name;
+  DType dtype;
+  const Tiling& tiling;
+};
+using OperandAt = absl::FunctionRef<Operand(size_t)>;
+
 // The caller's tensors for one side of the moves.
 template <typename View>
 class Locals {
  public:
-  static absl::StatusOr<Locals> Create(absl::Span<const Move> moves,
-                                       Layout Move::* side, GlobalRank rank,
-                                       absl::Span<const View> views) {
-    const bool source = side == &Move::from;
-    Locals locals(moves, views);
+  Locals(OperandAt operand_at, const Schedule& schedule,
+         absl::Span<const View> views)
+      : operand_at_(operand_at), parts_(schedule.parts), views_(views) {}
+
+  // Comes first. Checks the views against `rank`'s part of so many operands.
+  absl::Status Check(size_t operands, GlobalRank rank) {
+    constexpr bool kSource = kSide == kInSource;
     size_t count = 0;
-    for (const Move& move : moves) {
-      locals.first_.push_back(count);
-      count += (move.*side).tiling().LocalsOf(rank).size();
+    for (size_t i = 0; i < operands; ++i) {
+      first_.push_back(count);
+      count += operand_at_(i).tiling.LocalsOf(rank).size();
     }
-    if (views.size() != count) {
-      return CheckCount(source ? "source tensors" : "target tensors",
-                        views.size(), count);
+    if (views_.size() != count) {
+      return CheckCount(kSource ? "source tensors" : "target tensors",
+                        views_.size(), count);
     }
     const absl::string_view own =
-        source ? "this rank's source" : "this rank's target";
-    const View* view = views.data();
-    for (const Move& move : moves) {
-      for (const LocalTensor& local : (move.*side).tiling().LocalsOf(rank)) {
-        absl::Status status = CheckType(own, *view, {move.dtype, local.shape});
+        kSource ? "this rank's source" : "this rank's target";
+    const View* view = views_.data();
+    for (size_t i = 0; i < operands; ++i) {
+      const Operand operand = operand_at_(i);
+      for (const LocalTensor& local : operand.tiling.LocalsOf(rank)) {
+        absl::Status status =
+            CheckType(own, *view, {operand.dtype, local.shape});
         status.Update(CheckAccessible(*view++));
-        SHARDKIT_RETURN_IF_ERROR(AboutTensor(move.name, status));
+        SHARDKIT_RETURN_IF_ERROR(AboutTensor(operand.name, status));
       }
     }
-    return locals;
+    return absl::OkStatus();
+  }
+
+  absl::Span<const View> views() const { return views_; }
+
+  Operand OperandOf(const Schedule::Region& region) const {
+    return operand_at_(NumberOf(region));
   }
 
   size_t IndexOf(const Schedule::Region& region) const {
-    return first_[region.move] + region.local;
+    return first_[NumberOf(region)] + region.local;
   }
 
   // Fails only for a cut inside a byte.
   absl::StatusOr<View> Slice(const Schedule::Region& region) const {
-    absl::StatusOr<View> view = views_[IndexOf(region)].Slice(region.box);
+    if (const auto found = replaced_.find(&region); found != replaced_.end()) {
+      return found->second;
+    }
+    const View& local = views_[IndexOf(region)];
+    absl::StatusOr<View> view =
+        parts_.empty() ? local.Slice(region.box)
+                       : ViewOfPiece(parts_[region.move].piece, kSide, local,
+                                     region.box.offsets);
     if (view.ok()) return view;
-    return AboutTensor(moves_[region.move].name, view.status());
+    return AboutTensor(OperandOf(region).name, view.status());
   }
 
   absl::StatusOr<ByteRange> RangeOf(const Schedule::Region& region) const {
     SHARDKIT_ASSIGN_OR_RETURN(const View view, Slice(region));
-    return ByteRange(view, region.bytes);
+    if (parts_.empty()) return ByteRange(view, region.bytes);
+    return ByteRange(view, parts_[region.move].wire, region.bytes);
+  }
+
+  // Has Slice give `view` for this very region.
+  void Replace(const Schedule::Region& region, View view) {
+    replaced_[&region] = std::move(view);
   }
 
  private:
-  Locals(absl::Span<const Move> moves, absl::Span<const View> views)
-      : moves_(moves), views_(views) {}
+  static constexpr PieceSide kSide =
+      std::is_same_v<View, TensorView> ? kInResult : kInSource;
 
-  absl::Span<const Move> moves_;
-  absl::Span<const View> views_;
+  int NumberOf(const Schedule::Region& region) const {
+    return parts_.empty() ? region.move : parts_[region.move].tensor[kSide];
+  }
+
+  const OperandAt operand_at_;
+  const std::vector<Schedule::Part>& parts_;
+  const absl::Span<const View> views_;
   absl::InlinedVector<size_t, 4> first_;
+  std::map<const Schedule::Region*, View> replaced_;
 };
+
+// A copy casts once, and a transfer once at each end. A longer chain of casts,
+// such as F32 to F16 to F32 within a rank, first goes through temporary
+// tensors.
+absl::Status AddRoundingStages(const Schedule& schedule,
+                               Locals<ConstTensorView>& from,
+                               Exchange& exchange) {
+  for (size_t step = 0; step < schedule.rounding_stages; ++step) {
+    Stage& stage = exchange.AddStage();
+    const auto round = [&](const Schedule::Region& region,
+                           bool sent) -> absl::Status {
+      const auto& [tensor, wire, piece] = schedule.parts[region.move];
+      if (step >= piece.via.size()) return absl::OkStatus();
+      if (sent && step + 1 == piece.via.size() && piece.via[step] == wire) {
+        return absl::OkStatus();
+      }
+      SHARDKIT_ASSIGN_OR_RETURN(const ConstTensorView view, from.Slice(region));
+      SHARDKIT_ASSIGN_OR_RETURN(const Tensor rounded,
+                                Tensor::Empty(piece.via[step], view.shape()));
+      exchange.Own(std::make_shared<Tensor>(rounded));
+      stage.Copy(view, rounded);
+      from.Replace(region, rounded);
+      return absl::OkStatus();
+    };
+    for (const Schedule::Copy& copy : schedule.copies) {
+      SHARDKIT_RETURN_IF_ERROR(round(copy.from, /*sent=*/false));
+    }
+    for (const Schedule::Transfer& send : schedule.sends) {
+      SHARDKIT_RETURN_IF_ERROR(round(send.region, /*sent=*/true));
+    }
+  }
+  return absl::OkStatus();
+}
 
 template <typename View>
 absl::Status AddTransfers(const Communicator& group, const Locals<View>& locals,
@@ -137,6 +212,92 @@ const void* IdentityOf(DType dtype, ReduceOp op) {
   }
 }
 
+// The bytes of a view whose elements are packed.
+absl::StatusOr<TensorView> PackedBytes(const TensorView& view) {
+  const int bits = BitWidth(view.dtype());
+  Dims sizes = Box::Whole(view.shape()).sizes;
+  Dims strides(view.strides().begin(), view.strides().end());
+  int64_t run = 1;
+  for (; !sizes.empty() && strides.back() == run;
+       sizes.pop_back(), strides.pop_back()) {
+    run *= sizes.back();
+  }
+  for (int64_t& stride : strides) stride = ElementsToBytes(stride, bits);
+  sizes.push_back(ElementsToBytes(run, bits));
+  strides.push_back(1);
+  return TensorView::Create(view.data(), DType::kU8, sizes, strides,
+                            view.device());
+}
+
+// Fills a region with the identity of `op`.
+absl::Status AddFill(const Locals<TensorView>& to,
+                     const Schedule::Region& region, ReduceOp op,
+                     Stage& stage) {
+  SHARDKIT_ASSIGN_OR_RETURN(TensorView view, to.Slice(region));
+  if (BitWidth(view.dtype()) % 8 != 0) {
+    SHARDKIT_ASSIGN_OR_RETURN(view, PackedBytes(view));
+  }
+  SHARDKIT_ASSIGN_OR_RETURN(
+      const ConstTensorView repeated,
+      ConstTensorView::Create(IdentityOf(view.dtype(), op), view.dtype(),
+                              view.shape().dims(), Dims(view.ndim(), 0)));
+  stage.Copy(repeated, view);
+  return absl::OkStatus();
+}
+
+absl::Status AddStages(const Communicator& group, const Schedule& schedule,
+                       const Locals<ConstTensorView>& from,
+                       const Locals<TensorView>& to, Exchange& exchange) {
+  // A source that lies wholly at its own place in a target is never written.
+  absl::InlinedVector<size_t, 2> in_place;
+  if (schedule.has_copy_stage) {
+    Stage& stage = exchange.AddStage();
+    for (const Schedule::Copy& copy : schedule.copies) {
+      SHARDKIT_ASSIGN_OR_RETURN(const ConstTensorView a, from.Slice(copy.from));
+      SHARDKIT_ASSIGN_OR_RETURN(const TensorView b, to.Slice(copy.to));
+      const size_t source = from.IndexOf(copy.from);
+      if (SameView(a, b) &&
+          a.num_elements() == from.views()[source].num_elements()) {
+        in_place.push_back(source);
+      }
+      stage.Copy(a, b);
+    }
+    SHARDKIT_RETURN_IF_ERROR(
+        AddTransfers(group, from, schedule.sends, &Stage::Send, stage));
+    SHARDKIT_RETURN_IF_ERROR(
+        AddTransfers(group, to, schedule.receives, &Stage::Receive, stage));
+  }
+  std::sort(in_place.begin(), in_place.end());
+  SHARDKIT_RETURN_IF_ERROR(CheckBuffers(from.views(), to.views(), in_place));
+
+  for (const Schedule::ReduceStage& stage : schedule.reduce_stages) {
+    SHARDKIT_RETURN_IF_ERROR(AddReduceStage(group, stage, from, to, exchange));
+  }
+  Stage& relay = exchange.AddStage();
+  SHARDKIT_RETURN_IF_ERROR(
+      AddTransfers(group, to, schedule.relayed_sends, &Stage::Send, relay));
+  SHARDKIT_RETURN_IF_ERROR(AddTransfers(group, to, schedule.relayed_receives,
+                                        &Stage::Receive, relay));
+
+  for (const Schedule::Region& region : schedule.identities) {
+    SHARDKIT_RETURN_IF_ERROR(
+        AddFill(to, region, to.OperandOf(region).tiling.op, relay));
+  }
+  for (const Schedule::Region& region : schedule.padding) {
+    SHARDKIT_RETURN_IF_ERROR(AddFill(to, region, ReduceOp::kSum, relay));
+  }
+  return absl::OkStatus();
+}
+
+GlobalRank OwnRank(const Communicator& group) {
+  return GlobalRank(group.members()[group.rank()]);
+}
+
+template <typename SourceOrTarget>
+Operand OperandOf(const SourceOrTarget& tensor) {
+  return {tensor.name, tensor.dtype, tensor.layout.tiling()};
+}
+
 }  // namespace
 
 absl::Status CheckRanks(const Layout& layout, const Communicator& group) {
@@ -156,15 +317,16 @@ absl::Status CheckRanks(absl::Span<const Move> moves,
   return absl::OkStatus();
 }
 
-std::vector<TensorType> LocalTypes(absl::Span<const Move> moves,
-                                   Layout Move::* side, GlobalRank rank) {
-  std::vector<TensorType> types;
-  for (const Move& move : moves) {
-    for (const LocalTensor& local : (move.*side).tiling().LocalsOf(rank)) {
-      types.push_back({move.dtype, local.shape});
+absl::Status CheckRanks(const MappedMoves& moves, const Communicator& group) {
+  absl::Status status;
+  const auto check = [&](const auto& tensors) {
+    for (const auto& tensor : tensors) {
+      status.Update(AboutTensor(tensor.name, CheckRanks(tensor.layout, group)));
     }
-  }
-  return types;
+  };
+  check(moves.sources);
+  check(moves.targets);
+  return status;
 }
 
 absl::Status BindSchedule(const Communicator& group,
@@ -173,53 +335,43 @@ absl::Status BindSchedule(const Communicator& group,
                           absl::Span<const ConstTensorView> sources,
                           absl::Span<const TensorView> targets,
                           Exchange& exchange) {
-  const GlobalRank rank(group.members()[group.rank()]);
-  SHARDKIT_ASSIGN_OR_RETURN(
-      const auto from,
-      Locals<ConstTensorView>::Create(moves, &Move::from, rank, sources));
-  SHARDKIT_ASSIGN_OR_RETURN(
-      const auto to,
-      Locals<TensorView>::Create(moves, &Move::to, rank, targets));
+  const auto source_at = [&](size_t i) {
+    return Operand{moves[i].name, moves[i].dtype, moves[i].from.tiling()};
+  };
+  const auto target_at = [&](size_t i) {
+    return Operand{moves[i].name, moves[i].dtype, moves[i].to.tiling()};
+  };
+  Locals<ConstTensorView> from(source_at, schedule, sources);
+  Locals<TensorView> to(target_at, schedule, targets);
+  SHARDKIT_RETURN_IF_ERROR(from.Check(moves.size(), OwnRank(group)));
+  SHARDKIT_RETURN_IF_ERROR(to.Check(moves.size(), OwnRank(group)));
+  return AddStages(group, schedule, from, to, exchange);
+}
 
-  // A source that lies wholly at its own place in a target is never written.
-  absl::InlinedVector<size_t, 2> in_place;
-  if (schedule.has_copy_stage) {
-    Stage& stage = exchange.AddStage();
-    for (const Schedule::Copy& copy : schedule.copies) {
-      SHARDKIT_ASSIGN_OR_RETURN(const ConstTensorView a, from.Slice(copy.from));
-      SHARDKIT_ASSIGN_OR_RETURN(const TensorView b, to.Slice(copy.to));
-      const size_t source = from.IndexOf(copy.from);
-      if (SameView(sources[source], b)) in_place.push_back(source);
-      stage.Copy(a, b);
-    }
-    SHARDKIT_RETURN_IF_ERROR(
-        AddTransfers(group, from, schedule.sends, &Stage::Send, stage));
-    SHARDKIT_RETURN_IF_ERROR(
-        AddTransfers(group, to, schedule.receives, &Stage::Receive, stage));
-  }
-  std::sort(in_place.begin(), in_place.end());
-  SHARDKIT_RETURN_IF_ERROR(CheckBuffers(sources, targets, in_place));
+absl::Status BindSchedule(const Communicator& group, const MappedMoves& moves,
+                          const Schedule& schedule,
+                          absl::Span<const ConstTensorView> sources,
+                          absl::Span<const TensorView> targets,
+                          Exchange& exchange) {
+  const auto source_at = [&](size_t i) { return OperandOf(moves.sources[i]); };
+  const auto target_at = [&](size_t i) { return OperandOf(moves.targets[i]); };
+  Locals<ConstTensorView> from(source_at, schedule, sources);
+  Locals<TensorView> to(target_at, schedule, targets);
+  SHARDKIT_RETURN_IF_ERROR(from.Check(moves.sources.size(), OwnRank(group)));
+  SHARDKIT_RETURN_IF_ERROR(to.Check(moves.targets.size(), OwnRank(group)));
+  SHARDKIT_RETURN_IF_ERROR(AddRoundingStages(schedule, from, exchange));
+  return AddStages(group, schedule, from, to, exchange);
+}
 
-  for (const Schedule::ReduceStage& stage : schedule.reduce_stages) {
-    SHARDKIT_RETURN_IF_ERROR(AddReduceStage(group, stage, from, to, exchange));
-  }
-  Stage& relay = exchange.AddStage();
-  SHARDKIT_RETURN_IF_ERROR(
-      AddTransfers(group, to, schedule.relayed_sends, &Stage::Send, relay));
-  SHARDKIT_RETURN_IF_ERROR(AddTransfers(group, to, schedule.relayed_receives,
-                                        &Stage::Receive, relay));
-
-  for (const Schedule::Region& region : schedule.identities) {
-    const Move& move = moves[region.move];
-    SHARDKIT_ASSIGN_OR_RETURN(const TensorView view, to.Slice(region));
-    SHARDKIT_ASSIGN_OR_RETURN(
-        const ConstTensorView repeated,
-        ConstTensorView::Create(IdentityOf(move.dtype, move.to.tiling().op),
-                                move.dtype, view.shape().dims(),
-                                Dims(view.ndim(), 0)));
-    relay.Copy(repeated, view);
-  }
-  return absl::OkStatus();
+absl::Status BindMappedMoves(const Communicator& group,
+                             const MappedMoves& moves,
+                             absl::Span<const ConstTensorView> sources,
+                             absl::Span<const TensorView> targets,
+                             Exchange& exchange) {
+  SHARDKIT_RETURN_IF_ERROR(CheckRanks(moves, group));
+  SHARDKIT_ASSIGN_OR_RETURN(const Schedule schedule,
+                            PlanMappedMoves(moves, OwnRank(group)));
+  return BindSchedule(group, moves, schedule, sources, targets, exchange);
 }
 
 }  // namespace shardkit::internal

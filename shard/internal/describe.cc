@@ -7,6 +7,23 @@
 #include "shardkit/shard/spec/tiling.h"
 
 namespace shardkit::internal {
+namespace {
+
+// Also makes it the subject of the facts that follow.
+void DescribeTensor(Signature& signature, absl::string_view name, DType dtype,
+                    const Shape& shape) {
+  signature.SetSubject("");
+  signature.Mix(name);
+  if (signature.wants_text()) {
+    const std::string label = TensorLabel(name);
+    signature.Explain("the tensors", label.empty() ? "one unnamed" : label);
+    signature.SetSubject(label);
+  }
+  signature.Add("the dtype", DTypeName(dtype));
+  signature.Add("the shape", shape.dims());
+}
+
+}  // namespace
 
 void DescribeLayout(Signature& signature, absl::string_view what,
                     const Layout& layout) {
@@ -64,21 +81,27 @@ void DescribeMoves(Signature& signature, absl::Span<const Move> moves,
                    absl::FunctionRef<void(size_t)> details) {
   for (size_t i = 0; i < moves.size(); ++i) {
     const Move& move = moves[i];
-    signature.SetSubject("");
-    signature.Mix(move.name);
-    if (signature.wants_text()) {
-      const std::string label = TensorLabel(move.name);
-      signature.Explain("the tensors", label.empty() ? "one unnamed" : label);
-      signature.SetSubject(label);
-    }
-    signature.Add("the dtype", DTypeName(move.dtype));
-    signature.Add("the shape", move.from.shape().dims());
+    DescribeTensor(signature, move.name, move.dtype, move.from.shape());
     details(i);
     DescribeLayout(signature, "the source layout", move.from);
     DescribeLayout(signature, "the target layout", move.to);
   }
   signature.SetSubject("");
   signature.Add("the tensors", "no more");
+}
+
+void DescribeMappedMoves(Signature& signature, const MappedMoves& moves) {
+  const auto describe = [&](const auto& tensors, absl::string_view what) {
+    for (const auto& tensor : tensors) {
+      DescribeTensor(signature, tensor.name, tensor.dtype,
+                     tensor.layout.shape());
+      DescribeLayout(signature, what, tensor.layout);
+    }
+    signature.SetSubject("");
+    signature.Add("the tensors", "no more");
+  };
+  describe(moves.sources, "the source layout");
+  describe(moves.targets, "the target layout");
 }
 
 }  // namespace shardkit::internal

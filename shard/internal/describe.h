@@ -7,6 +7,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "shardkit/collectives/call/signature.h"
+#include "shardkit/shard/plan/mapped_move.h"
 #include "shardkit/shard/plan/move.h"
 #include "shardkit/shard/spec/layout.h"
 #include "shardkit/shard/spec/shard_metadata.h"
@@ -23,6 +24,9 @@ void DescribeProperties(Signature& signature,
 // Calls `details(i)` before the layouts of move i, to add other facts about it.
 void DescribeMoves(Signature& signature, absl::Span<const Move> moves,
                    absl::FunctionRef<void(size_t)> details);
+
+// Leaves out the pieces: add the FingerprintOf the mapping that they are from.
+void DescribeMappedMoves(Signature& signature, const MappedMoves& moves);
 
 }  // namespace shardkit::internal
 

@@ -1,6 +1,7 @@
 #include "shardkit/shard/mapping/apply.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <vector>
 
@@ -9,6 +10,7 @@
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tensor/cuda/device_copy.h"
+#include "shardkit/tensor/kernels/byte_view.h"
 #include "shardkit/tensor/kernels/cast.h"
 
 namespace shardkit::internal {
@@ -35,18 +37,26 @@ absl::StatusOr<Tensor> CastInTurn(ConstTensorView from,
 }
 
 // Casts do not keep the bits of a NaN, so any NaN equals any other.
-absl::StatusOr<bool> EqualButForNaNs(const ConstTensorView& a,
-                                     const ConstTensorView& b) {
+bool EqualButForNaNs(const ConstTensorView& a, const ConstTensorView& b) {
   if (BitwiseEqual(a, b)) return true;
   if (!CanCast(a.dtype(), DType::kF64)) return false;
-  SHARDKIT_ASSIGN_OR_RETURN(const Tensor wide_a, CastInTurn(a, {DType::kF64}));
-  SHARDKIT_ASSIGN_OR_RETURN(const Tensor wide_b, CastInTurn(b, {DType::kF64}));
-  SHARDKIT_ASSIGN_OR_RETURN(const auto xs, wide_a.Values<double>());
-  SHARDKIT_ASSIGN_OR_RETURN(const auto ys, wide_b.Values<double>());
-  return std::equal(xs.begin(), xs.end(), ys.begin(), [](double x, double y) {
+  const ByteView wide_a = ByteView(a).As(DType::kF64);
+  const ByteView wide_b = ByteView(b).As(DType::kF64);
+  std::array<double, 1024> xs;
+  std::array<double, 1024> ys;
+  const auto same = [](double x, double y) {
     return std::isnan(x) ? std::isnan(y)
                          : x == y && std::signbit(x) == std::signbit(y);
-  });
+  };
+  for (int64_t at = 0; at < wide_a.size(); at += sizeof(xs)) {
+    const int64_t bytes = std::min<int64_t>(sizeof(xs), wide_a.size() - at);
+    wide_a.Pack(at, bytes, reinterpret_cast<std::byte*>(xs.data()));
+    wide_b.Pack(at, bytes, reinterpret_cast<std::byte*>(ys.data()));
+    if (!std::equal(xs.begin(), xs.begin() + bytes / sizeof(double), ys.begin(),
+                    same))
+      return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -98,9 +108,7 @@ absl::Status CheckCopy(const std::string& name, const LoweredTensor& tensor,
     SHARDKIT_ASSIGN_OR_RETURN(rounded, CastInTurn(from_pieces, dtypes));
     expected = rounded;
   }
-  SHARDKIT_ASSIGN_OR_RETURN(const bool equal,
-                            EqualButForNaNs(expected, from_copy));
-  if (equal) return absl::OkStatus();
+  if (EqualButForNaNs(expected, from_copy)) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
       Quote(tensor.sources.front()), " and ", Quote(copy.sources.front()),
       " are copies of ", Quote(name), ", but have come to differ"));

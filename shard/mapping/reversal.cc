@@ -120,7 +120,8 @@ class Reversal {
       missing_.insert(names.begin(), names.end());
       return;
     }
-    if (original.type.shape.num_elements() == 0) whole.resize(1);
+    if (original.type.shape.num_elements() == 0)
+      whole.erase(whole.begin() + 1, whole.end());
     std::stable_partition(whole.begin(), whole.end(),
                           [](const Way* way) { return way->exact(); });
     Way& best = *whole.front();

@@ -7,44 +7,107 @@
 #include "shardkit/collectives/call/signature.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/describe.h"
+#include "shardkit/shard/mapping/placed_mapping.h"
 #include "shardkit/shard/plan/planner.h"
+#include "shardkit/shard/spec/tiling.h"
 
 namespace shardkit {
 
 using internal::Exchange;
+using internal::PieceSide;
 using internal::Signature;
 
-namespace {
+struct Plan::State {
+  explicit State(ProcessGroup group) : group(std::move(group)) {}
 
-// Refuses a local tensor that would end inside a byte. Its rank could not make
-// such a buffer, so it would never call Run and the others would wait.
-absl::Status CheckLocalSizes(const std::vector<Move>& moves, GlobalRank rank) {
-  for (const Move& move : moves) {
-    if (BitWidth(move.dtype) % 8 == 0) continue;
-    for (const Layout* layout : {&move.from, &move.to}) {
-      for (const Shape& shape : layout->LocalShapes(rank)) {
-        SHARDKIT_RETURN_IF_ERROR(internal::AboutTensor(
-            move.name, ByteSize(move.dtype, shape).status()));
+  // Agrees on a new plan. `fill` sets its `moves`, or its `mapped`.
+  static absl::StatusOr<Plan> Create(
+      const ProcessGroup& group, absl::string_view operation,
+      absl::FunctionRef<absl::Status(State&)> fill) {
+    std::shared_ptr<State> state;
+    const auto prepare = [&](Exchange&) -> absl::Status {
+      state = std::make_shared<State>(group);
+      SHARDKIT_RETURN_IF_ERROR(fill(*state));
+      return state->MakeSchedule();
+    };
+    SHARDKIT_RETURN_IF_ERROR(group.communicator().Run(
+        operation, prepare,
+        [&](Signature& signature) { state->Describe(signature); }));
+    return Plan(std::move(state));
+  }
+
+  absl::Status MakeSchedule() {
+    const internal::Communicator& communicator = group.communicator();
+    const GlobalRank rank = group.global_rank();
+    SHARDKIT_RETURN_IF_ERROR(mapped ? CheckRanks(mapped->moves, communicator)
+                                    : CheckRanks(moves, communicator));
+    SHARDKIT_ASSIGN_OR_RETURN(schedule,
+                              mapped ? PlanMappedMoves(mapped->moves, rank)
+                                     : internal::PlanRank(moves, rank));
+    // A rank could not make a buffer that ends inside a byte, so it would never
+    // call Run and the others would wait.
+    absl::Status status;
+    for (const PieceSide side : {internal::kInSource, internal::kInResult}) {
+      ForEachLocal(
+          side, [&](absl::string_view name, DType dtype, const Shape& shape) {
+            status.Update(
+                internal::AboutTensor(name, ByteSize(dtype, shape).status()));
+          });
+    }
+    Signature signature;
+    DescribeContents(signature);
+    digest = signature.digest();
+    return status;
+  }
+
+  void ForEachLocal(
+      PieceSide side,
+      absl::FunctionRef<void(absl::string_view, DType, const Shape&)> visit)
+      const {
+    const auto visit_locals = [&](const auto& tensor, const Layout& layout) {
+      for (const auto& local : layout.tiling().LocalsOf(group.global_rank())) {
+        visit(tensor.name, tensor.dtype, local.shape);
       }
+    };
+    const bool source = side == internal::kInSource;
+    if (!mapped) {
+      for (const Move& move : moves)
+        visit_locals(move, source ? move.from : move.to);
+    } else if (source) {
+      for (const auto& each : mapped->moves.sources)
+        visit_locals(each, each.layout);
+    } else {
+      for (const auto& each : mapped->moves.targets)
+        visit_locals(each, each.layout);
     }
   }
-  return absl::OkStatus();
-}
 
-}  // namespace
+  std::vector<TensorType> LocalTypes(PieceSide side) const {
+    std::vector<TensorType> types;
+    ForEachLocal(side, [&](absl::string_view, DType dtype, const Shape& shape) {
+      types.push_back({dtype, shape});
+    });
+    return types;
+  }
 
-struct Plan::State {
-  ProcessGroup group;
-  std::vector<Move> moves;
-  internal::Schedule schedule;
-  internal::Digest digest;
+  void DescribeContents(Signature& signature) const {
+    if (!mapped)
+      return internal::DescribeMoves(signature, moves, [](size_t) {});
+    DescribeMappedMoves(signature, mapped->moves);
+    signature.Add("the mapping's hash",
+                  static_cast<int64_t>(FingerprintOf(mapped->lowered) >> 1));
+  }
 
   void Describe(Signature& signature) const {
-    if (signature.wants_text()) {
-      internal::DescribeMoves(signature, moves, [](size_t) {});
-    }
+    if (signature.wants_text()) DescribeContents(signature);
     for (const uint64_t word : digest) signature.Mix(word);
   }
+
+  ProcessGroup group;
+  std::vector<Move> moves;
+  std::unique_ptr<const internal::PlacedMapping> mapped;  // In their place.
+  internal::Schedule schedule;
+  internal::Digest digest = {};
 };
 
 class Plan::RunOperation : public internal::Operation {
@@ -58,6 +121,10 @@ class Plan::RunOperation : public internal::Operation {
         targets_(targets) {}
 
   absl::Status Build(Exchange& exchange) override {
+    if (plan_.mapped) {
+      return BindSchedule(group_, plan_.mapped->moves, plan_.schedule, sources_,
+                          targets_, exchange);
+    }
     return BindSchedule(group_, plan_.moves, plan_.schedule, sources_, targets_,
                         exchange);
   }
@@ -75,34 +142,42 @@ class Plan::RunOperation : public internal::Operation {
 
 absl::StatusOr<Plan> Plan::Create(const ProcessGroup& group,
                                   std::vector<Move> moves) {
-  std::shared_ptr<State> state;
-  const auto prepare = [&](Exchange&) -> absl::Status {
-    state = std::make_shared<State>(State{group, std::move(moves), {}, {}});
-    SHARDKIT_RETURN_IF_ERROR(
-        internal::CheckRanks(state->moves, group.communicator()));
-    SHARDKIT_ASSIGN_OR_RETURN(
-        state->schedule, internal::PlanRank(state->moves, group.global_rank()));
-    SHARDKIT_RETURN_IF_ERROR(
-        CheckLocalSizes(state->moves, group.global_rank()));
-    Signature signature;
-    internal::DescribeMoves(signature, state->moves, [](size_t) {});
-    state->digest = signature.digest();
+  return State::Create(group, "Plan::Create", [&](State& state) {
+    state.moves = std::move(moves);
     return absl::OkStatus();
-  };
-  SHARDKIT_RETURN_IF_ERROR(group.communicator().Run(
-      "Plan::Create", prepare,
-      [&](Signature& signature) { state->Describe(signature); }));
-  return Plan(std::move(state));
+  });
+}
+
+absl::StatusOr<Plan> Plan::CreateMapped(const ProcessGroup& group,
+                                        const Mapping& mapping,
+                                        const PlacedDict& sources,
+                                        const PlacedDict& targets) {
+  return State::Create(
+      group, "Plan::CreateMapped", [&](State& state) -> absl::Status {
+        SHARDKIT_ASSIGN_OR_RETURN(
+            state.mapped, internal::PlaceForwards(mapping, sources, targets));
+        return absl::OkStatus();
+      });
+}
+
+absl::StatusOr<Plan> Plan::CreateReversed(const ProcessGroup& group,
+                                          const Mapping& mapping,
+                                          const PlacedDict& sources,
+                                          const PlacedDict& targets) {
+  return State::Create(
+      group, "Plan::CreateReversed", [&](State& state) -> absl::Status {
+        SHARDKIT_ASSIGN_OR_RETURN(
+            state.mapped, internal::PlaceBackwards(mapping, sources, targets));
+        return absl::OkStatus();
+      });
 }
 
 std::vector<TensorType> Plan::source_types() const {
-  return internal::LocalTypes(state_->moves, &Move::from,
-                              state_->group.global_rank());
+  return state_->LocalTypes(internal::kInSource);
 }
 
 std::vector<TensorType> Plan::target_types() const {
-  return internal::LocalTypes(state_->moves, &Move::to,
-                              state_->group.global_rank());
+  return state_->LocalTypes(internal::kInResult);
 }
 
 absl::Status Plan::Run(const ConstTensorViews& sources,
@@ -119,6 +194,7 @@ PreparedCall Plan::Prepare(const ConstTensorViews& sources,
 
 absl::StatusOr<Traffic> Plan::traffic(GlobalRank rank) const {
   SHARDKIT_RETURN_IF_ERROR(state_->group.ToGroupRank(rank).status());
+  if (state_->mapped) return TrafficOfMapped(state_->mapped->moves, rank);
   return TrafficOf(state_->moves, rank);
 }
 

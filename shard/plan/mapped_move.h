@@ -1,9 +1,9 @@
 #ifndef SHARDKIT_SHARD_PLAN_MAPPED_MOVE_H_
 #define SHARDKIT_SHARD_PLAN_MAPPED_MOVE_H_
 
-#include <string>
 #include <vector>
 
+#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "shardkit/base/rank.h"
 #include "shardkit/shard/plan/mapped_piece.h"

@@ -2,320 +2,31 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <iterator>
 #include <map>
-#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/plan/receivers.h"
-#include "shardkit/shard/spec/box_index.h"
+#include "shardkit/shard/plan/move_planner.h"
 #include "shardkit/shard/spec/tiling.h"
+#include "shardkit/tensor/kernels/cast.h"
 #include "shardkit/tensor/kernels/reduce.h"
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit::internal {
 namespace {
 
-// Calls `visit(own tile, other tile)` for each tile that `rank` holds in `own`
-// and each tile of `other` that overlaps it.
-template <typename Visit>
-void ForEachOverlap(const Tiling& own, GlobalRank rank, const Tiling& other,
-                    Visit visit) {
-  constexpr size_t kWorthIndexing = 16;
-  const absl::Span<const Holding> holdings = own.HoldingsOf(rank);
-  std::optional<BoxIndex> index;
-  if (holdings.size() >= kWorthIndexing) {
-    std::vector<const Box*> boxes;
-    boxes.reserve(other.tiles.size());
-    for (const Tile& tile : other.tiles) boxes.push_back(&tile.box);
-    index.emplace(std::move(boxes));
-  }
-  for (const Holding& holding : holdings) {
-    const Box& box = own.tiles[holding.tile].box;
-    if (index) {
-      index->ForEachOverlap(box, [&](int tile) { visit(holding.tile, tile); });
-      continue;
-    }
-    for (int tile = 0; tile < static_cast<int>(other.tiles.size()); ++tile) {
-      if (Overlaps(box, other.tiles[tile].box)) visit(holding.tile, tile);
-    }
-  }
+absl::Status CheckReducible(DType dtype, const Layout& layout) {
+  const Tiling& tiling = layout.tiling();
+  if (tiling.addends == 1) return absl::OkStatus();
+  const ReduceOp op = tiling.divisor > 1 ? ReduceOp::kAvg : tiling.op;
+  return Reducer::Create(dtype, op).status();
 }
-
-// As Tiling::PositionOf. Most tiles have so few holders that a scan is faster.
-int PositionIn(const Tiling& tiling, GlobalRank rank, int tile) {
-  constexpr size_t kWorthSearching = 16;
-  const absl::Span<const Holder> holders = tiling.HoldersOf(tiling.tiles[tile]);
-  if (holders.size() >= kWorthSearching) return tiling.PositionOf(rank, tile);
-  for (size_t i = 0; i < holders.size(); ++i) {
-    if (holders[i].rank == rank) return static_cast<int>(i);
-  }
-  return -1;
-}
-
-// Returns n if every nth holder of a target tile gets the tensor's value. It is
-// 1 unless the target is Partial: in a sum, say, one member of each team gets
-// the value and the others get zero.
-int ValuePeriod(const Tiling& to) {
-  switch (to.op) {
-    case ReduceOp::kSum:
-    case ReduceOp::kAvg:
-      return static_cast<int>(to.addends / to.divisor);
-    case ReduceOp::kProduct:
-    case ReduceOp::kBitXor:
-      return to.addends;
-    default:
-      return 1;
-  }
-}
-
-// How many ranks hold any of the source.
-int CountSenders(const Tiling& from) {
-  int count = 0;
-  std::optional<GlobalRank> last;
-  for (const LocalTensor& local : from.locals) {
-    if (local.shape.num_elements() == 0 || last == local.rank) continue;
-    last = local.rank;
-    ++count;
-  }
-  return count;
-}
-
-// Adds one move to a rank's schedule.
-//
-// The move is cut into pieces, each the overlap of one source tile and one
-// target tile, and each piece is planned by itself. Who sends it to whom
-// depends only on the layouts, so a sender and a receiver reach the same answer
-// on their own.
-class MovePlanner {
- public:
-  // `stage` is where reductions go. It is null unless the source is Partial.
-  MovePlanner(const Move& move, int index, GlobalRank rank, Schedule& schedule,
-              Schedule::ReduceStage* stage)
-      : from_(move.from.tiling()),
-        to_(move.to.tiling()),
-        bits_(BitWidth(move.dtype)),
-        index_(index),
-        rank_(rank),
-        period_(ValuePeriod(to_)),
-        senders_(CountSenders(from_)),
-        schedule_(schedule),
-        stage_(stage) {}
-
-  void Plan() {
-    // The pieces that this rank has or needs, each as the numbers of its source
-    // and target tiles. All ranks sort them, so that both ends of a transfer
-    // list it in the same order.
-    using Pairs = absl::InlinedVector<std::pair<int, int>, 16>;
-    Pairs outgoing;
-    Pairs incoming;
-    ForEachOverlap(from_, rank_, to_,
-                   [&](int s, int t) { outgoing.emplace_back(s, t); });
-    ForEachOverlap(to_, rank_, from_,
-                   [&](int t, int s) { incoming.emplace_back(s, t); });
-    for (Pairs* pairs : {&outgoing, &incoming}) {
-      if (std::is_sorted(pairs->begin(), pairs->end())) continue;
-      std::sort(pairs->begin(), pairs->end());
-    }
-    Pairs pieces;
-    pieces.reserve(outgoing.size() + incoming.size());
-    std::set_union(outgoing.begin(), outgoing.end(), incoming.begin(),
-                   incoming.end(), std::back_inserter(pieces));
-    if (index_ == 0 && stage_ == nullptr) {
-      schedule_.sends.reserve(outgoing.size());
-      schedule_.receives.reserve(incoming.size());
-    }
-    for (const auto& [source, target] : pieces) PlanPiece(source, target);
-  }
-
- private:
-  struct Piece {
-    int source;
-    int target;
-    Box box;
-    int64_t bytes;
-    // This rank's position among the holders of each tile, or -1.
-    int own_source;
-    int own_target;
-  };
-
-  void PlanPiece(int source, int target) {
-    Piece piece{source,
-                target,
-                Intersect(from_.tiles[source].box, to_.tiles[target].box),
-                0,
-                PositionIn(from_, rank_, source),
-                PositionIn(to_, rank_, target)};
-    piece.bytes = ElementsToBytes(piece.box.num_elements(), bits_);
-    const Relay::Range all{0, piece.bytes};
-
-    std::vector<int> supplied = HoldersOfBoth(piece);
-    // If only one member of a team gets the value, choose one that already
-    // holds it, which saves a transfer.
-    const int phase = supplied.empty() ? 0 : supplied.front() % period_;
-    // A rank that has only an addend still needs the value.
-    if (stage_ != nullptr) supplied.clear();
-    const Receivers receivers(to_.tiles[target].num_holders, period_, phase,
-                              supplied);
-    const Relay relay =
-        stage_ != nullptr
-            ? Relay::ForReduction(piece.bytes, receivers.size())
-            : Relay::ForCopy(piece.bytes, receivers.size(), senders_);
-
-    if (piece.own_source >= 0) PlanSends(piece, receivers, relay);
-    if (piece.own_target < 0) return;
-    if (!receivers.WantsValue(piece.own_target)) {
-      schedule_.identities.push_back(TargetRegion(piece, all));
-    } else if (stage_ == nullptr && piece.own_source >= 0) {
-      schedule_.copies.push_back(
-          {SourceRegion(piece, all), TargetRegion(piece, all)});
-    } else {
-      PlanReceives(piece, receivers, relay);
-    }
-  }
-
-  // Finds the ranks that both have the piece and need it, and returns their
-  // positions among the target tile's holders, in ascending order.
-  std::vector<int> HoldersOfBoth(const Piece& piece) const {
-    const auto sources = from_.HoldersOf(from_.tiles[piece.source]);
-    const auto targets = to_.HoldersOf(to_.tiles[piece.target]);
-    std::vector<int> positions;
-    if (sources.size() < targets.size()) {
-      for (const Holder& holder : sources) {
-        const int position = PositionIn(to_, holder.rank, piece.target);
-        if (position >= 0) positions.push_back(position);
-      }
-      std::sort(positions.begin(), positions.end());
-    } else {
-      for (int i = 0; i < static_cast<int>(targets.size()); ++i) {
-        if (PositionIn(from_, targets[i].rank, piece.source) >= 0) {
-          positions.push_back(i);
-        }
-      }
-    }
-    return positions;
-  }
-
-  GlobalRank Receiver(const Piece& piece, const Receivers& receivers,
-                      int index) const {
-    return to_.HoldersOf(to_.tiles[piece.target])[receivers.PositionOf(index)]
-        .rank;
-  }
-
-  // Chooses who sends the piece to receiver number `index`: one holder, or one
-  // team if the source is Partial. A receiver that is in a team uses that one.
-  // Otherwise the copies take turns, which spreads the load.
-  absl::Span<const Holder> TeamFor(const Piece& piece,
-                                   const Receivers& receivers,
-                                   const Relay& relay, int index) const {
-    const auto holders = from_.HoldersOf(from_.tiles[piece.source]);
-    const int64_t teams = static_cast<int64_t>(holders.size()) / from_.addends;
-    if (teams == 1) return holders;
-    const int own =
-        PositionIn(from_, Receiver(piece, receivers, index), piece.source);
-    const int64_t turn = index_ + int64_t{piece.target} * receivers.size() +
-                         relay.OrdinalOf(index);
-    const int64_t team = own >= 0 ? own / from_.addends : turn % teams;
-    return holders.subspan(team * from_.addends, from_.addends);
-  }
-
-  // Adds what this rank sends from its source tile.
-  void PlanSends(const Piece& piece, const Receivers& receivers,
-                 const Relay& relay) {
-    const int position = piece.own_source % from_.addends;
-    for (int i = 0; i < receivers.size(); ++i) {
-      const Relay::Range part = relay.PartOf(i);
-      if (part.size() == 0) continue;
-      const GlobalRank peer = Receiver(piece, receivers, i);
-      const auto team = TeamFor(piece, receivers, relay, i);
-      if (peer == rank_ || team[position].rank != rank_) continue;
-      Schedule::Transfer transfer{peer, SourceRegion(piece, part)};
-      if (stage_ == nullptr) {
-        schedule_.sends.push_back(std::move(transfer));
-      } else {
-        stage_->contributions.push_back(
-            {std::move(transfer), team.front().rank, position});
-      }
-    }
-  }
-
-  // Adds how the piece reaches this rank's target tile. When many ranks need
-  // it, each gets one part from the source and they exchange the parts; see
-  // Relay.
-  void PlanReceives(const Piece& piece, const Receivers& receivers,
-                    const Relay& relay) {
-    const int self = receivers.IndexOf(piece.own_target);
-    const Relay::Range part = relay.PartOf(self);
-    if (part.size() > 0) {
-      ReceivePart(piece, TeamFor(piece, receivers, relay, self), part);
-    }
-    const Relay::Range clique = relay.CliqueOf(self);
-    for (int i = static_cast<int>(clique.begin); i < clique.end; ++i) {
-      if (i == self) continue;
-      const GlobalRank peer = Receiver(piece, receivers, i);
-      if (part.size() > 0) {
-        schedule_.relayed_sends.push_back({peer, TargetRegion(piece, part)});
-      }
-      if (const Relay::Range theirs = relay.PartOf(i); theirs.size() > 0) {
-        schedule_.relayed_receives.push_back(
-            {peer, TargetRegion(piece, theirs)});
-      }
-    }
-  }
-
-  void ReceivePart(const Piece& piece, absl::Span<const Holder> team,
-                   Relay::Range part) {
-    if (stage_ == nullptr) {
-      schedule_.receives.push_back(
-          {team.front().rank, TargetRegion(piece, part)});
-      return;
-    }
-    Schedule::Reduction reduction{{}, std::nullopt, TargetRegion(piece, part)};
-    reduction.team.reserve(team.size());
-    for (const Holder& holder : team) reduction.team.push_back(holder.rank);
-    if (piece.own_source >= 0) reduction.own = SourceRegion(piece, part);
-    stage_->reductions.push_back(std::move(reduction));
-  }
-
-  Schedule::Region SourceRegion(const Piece& piece, Relay::Range bytes) const {
-    return Locate(piece, from_, piece.source, piece.own_source, bytes);
-  }
-
-  Schedule::Region TargetRegion(const Piece& piece, Relay::Range bytes) const {
-    return Locate(piece, to_, piece.target, piece.own_target, bytes);
-  }
-
-  // Where the piece lies in the local tensor of holder number `position` of
-  // tile number `index`.
-  Schedule::Region Locate(const Piece& piece, const Tiling& tiling, int index,
-                          int position, Relay::Range bytes) const {
-    const Tile& tile = tiling.tiles[index];
-    const Holder& holder = tiling.HoldersOf(tile)[position];
-    Schedule::Region region{index_, holder.local, piece.box, bytes};
-    for (int d = 0; d < piece.box.ndim(); ++d) {
-      region.box.offsets[d] += holder.local_offsets[d] - tile.box.offsets[d];
-    }
-    return region;
-  }
-
-  const Tiling& from_;
-  const Tiling& to_;
-  const int bits_;
-  const int index_;
-  const GlobalRank rank_;
-  const int period_;
-  const int senders_;
-  Schedule& schedule_;
-  Schedule::ReduceStage* const stage_;
-};
 
 absl::Status CheckMove(const Move& move) {
   if (move.from.shape() != move.to.shape()) {
@@ -323,13 +34,8 @@ absl::Status CheckMove(const Move& move) {
                    ", but the target has ", move.to.shape().ToString());
   }
   SHARDKIT_RETURN_IF_ERROR(ByteSize(move.dtype, move.from.shape()).status());
-  for (const Layout* layout : {&move.from, &move.to}) {
-    const Tiling& tiling = layout->tiling();
-    if (tiling.addends == 1) continue;
-    const ReduceOp op = tiling.divisor > 1 ? ReduceOp::kAvg : tiling.op;
-    SHARDKIT_RETURN_IF_ERROR(Reducer::Create(move.dtype, op).status());
-  }
-  return absl::OkStatus();
+  SHARDKIT_RETURN_IF_ERROR(CheckReducible(move.dtype, move.from));
+  return CheckReducible(move.dtype, move.to);
 }
 
 // Moves with equal keys are reduced together, in one stage. The key is the kind
@@ -338,9 +44,8 @@ absl::Status CheckMove(const Move& move) {
 using StageKey = std::tuple<DType, ReduceOp, int64_t,
                             std::map<GlobalRank, std::pair<int, int>>>;
 
-StageKey StageKeyOf(const Move& move) {
-  const Tiling& from = move.from.tiling();
-  StageKey key{move.dtype, from.op, from.divisor, {}};
+StageKey StageKeyOf(DType dtype, const Tiling& from) {
+  StageKey key{dtype, from.op, from.divisor, {}};
   for (size_t i = 0; i < from.holders.size(); ++i) {
     const int position = static_cast<int>(i % from.addends);
     std::get<3>(key).try_emplace(from.holders[i].rank,
@@ -350,42 +55,122 @@ StageKey StageKeyOf(const Move& move) {
   return key;
 }
 
-// Plans moves[begin, end).
-absl::StatusOr<Schedule> PlanRange(absl::Span<const Move> moves, int begin,
-                                   int end, GlobalRank rank) {
-  Schedule schedule;
-  std::map<StageKey, size_t> stages;
-  for (int i = begin; i < end; ++i) {
-    const Move& move = moves[i];
+class ScheduleBuilder {
+ public:
+  explicit ScheduleBuilder(GlobalRank rank) : rank_(rank) {}
+
+  absl::Status AddMove(absl::Span<const Move> moves, int index) {
+    const Move& move = moves[index];
     SHARDKIT_RETURN_IF_ERROR(AboutTensor(move.name, CheckMove(move)));
-    const Tiling& from = move.from.tiling();
+    Add({move.from.tiling(), move.to.tiling(), move.dtype, index});
+    return absl::OkStatus();
+  }
+
+  absl::Status AddTarget(const MappedMoves& moves, int index) {
+    const MappedMoves::Target& target = moves.targets[index];
+    absl::Status status = CheckReducible(target.dtype, target.layout);
+    for (size_t i = 0; status.ok() && i < target.pieces.size(); ++i) {
+      status = AddPiece(moves, index, static_cast<int>(i));
+    }
+    AddPadding(target, index);
+    return AboutTensor(target.name, status);
+  }
+
+  Schedule Finish() && { return std::move(schedule_); }
+
+ private:
+  void Add(const TiledMove& move) {
+    const Tiling& from = move.from;
     Schedule::ReduceStage* stage = nullptr;
     if (from.addends == 1) {
-      schedule.has_copy_stage = true;
+      schedule_.has_copy_stage = true;
     } else {
       const auto [entry, is_new] =
-          stages.try_emplace(StageKeyOf(move), stages.size());
+          stages_.try_emplace(StageKeyOf(move.wire, from), stages_.size());
       if (is_new) {
-        schedule.reduce_stages.push_back(
-            {move.dtype, from.op, from.divisor, {}, {}});
+        schedule_.reduce_stages.push_back(
+            {move.wire, from.op, from.divisor, {}, {}});
       }
-      stage = &schedule.reduce_stages[entry->second];
+      stage = &schedule_.reduce_stages[entry->second];
     }
-    MovePlanner(move, i, rank, schedule, stage).Plan();
+    PlanTiledMove(move, rank_, schedule_, stage);
   }
-  return schedule;
-}
+
+  absl::Status AddPiece(const MappedMoves& moves, int target_index, int index) {
+    const MappedMoves::Target& target = moves.targets[target_index];
+    const MappedPiece& piece = target.pieces[index];
+    const auto source = std::partition_point(
+        moves.sources.begin(), moves.sources.end(),
+        [&](const auto& listed) { return listed.id < piece.source; });
+    if (source == moves.sources.end() || source->id != piece.source) {
+      return absl::OkStatus();
+    }
+    const Tiling& from = source->layout.tiling();
+    SHARDKIT_RETURN_IF_ERROR(CheckReducible(source->dtype, source->layout));
+    if (from.addends > 1 &&
+        (source->dtype != target.dtype || !piece.via.empty())) {
+      return Invalid("its source, ", TensorLabel(source->name),
+                     ", is Partial and so cannot be cast; reduce it first");
+    }
+    schedule_.rounding_stages =
+        std::max(schedule_.rounding_stages, piece.via.size());
+    const DType last = piece.via.empty() ? source->dtype : piece.via.back();
+    Add({from,
+         target.layout.tiling(),
+         WireDType(last, target.dtype),
+         index,
+         &piece,
+         {static_cast<int>(source - moves.sources.begin()), target_index}});
+    return absl::OkStatus();
+  }
+
+  // Zeros reduce to zero under any Partial.
+  void AddPadding(const MappedMoves::Target& target, int index) {
+    const Tiling& to = target.layout.tiling();
+    for (const Holding& holding : to.HoldingsOf(rank_)) {
+      const Tile& tile = to.tiles[holding.tile];
+      const Holder& holder = to.HoldersOf(tile)[holding.position];
+      for (MappedPiece& part :
+           ClipPieces(target.padding, kInResult, tile.box)) {
+        Schedule::Region& region = schedule_.padding.emplace_back();
+        region.move = static_cast<int>(schedule_.parts.size());
+        region.local = holder.local;
+        region.box.offsets = OffsetsOfLocal(tile, holder);
+        schedule_.parts.push_back({{-1, index}, target.dtype, std::move(part)});
+      }
+    }
+  }
+
+  const GlobalRank rank_;
+  Schedule schedule_;
+  std::map<StageKey, size_t> stages_;
+};
 
 }  // namespace
 
 absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves,
                                   GlobalRank rank) {
-  return PlanRange(moves, 0, static_cast<int>(moves.size()), rank);
+  ScheduleBuilder builder(rank);
+  for (int i = 0; i < static_cast<int>(moves.size()); ++i) {
+    SHARDKIT_RETURN_IF_ERROR(builder.AddMove(moves, i));
+  }
+  return std::move(builder).Finish();
 }
 
 absl::StatusOr<Schedule> PlanOneMove(absl::Span<const Move> moves, int index,
                                      GlobalRank rank) {
-  return PlanRange(moves, index, index + 1, rank);
+  ScheduleBuilder builder(rank);
+  SHARDKIT_RETURN_IF_ERROR(builder.AddMove(moves, index));
+  return std::move(builder).Finish();
+}
+
+absl::StatusOr<Schedule> PlanMappedMoves(const MappedMoves& moves,
+                                         GlobalRank rank) {
+  ScheduleBuilder builder(rank);
+  for (int i = 0; i < static_cast<int>(moves.targets.size()); ++i) {
+    SHARDKIT_RETURN_IF_ERROR(builder.AddTarget(moves, i));
+  }
+  return std::move(builder).Finish();
 }
 
 std::string TensorLabel(absl::string_view name) {

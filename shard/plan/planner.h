@@ -6,6 +6,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "shardkit/base/rank.h"
+#include "shardkit/shard/plan/mapped_move.h"
 #include "shardkit/shard/plan/move.h"
 #include "shardkit/shard/plan/schedule.h"
 
@@ -24,6 +25,11 @@ absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves,
 // Only the transfers that PlanRank would make for moves[index].
 absl::StatusOr<Schedule> PlanOneMove(absl::Span<const Move> moves, int index,
                                      GlobalRank rank);
+
+// As PlanRank. Pieces are cut to the tiles of both layouts, so that no rank
+// gets more than its own part, in the smallest dtype on the piece's way.
+absl::StatusOr<Schedule> PlanMappedMoves(const MappedMoves& moves,
+                                         GlobalRank rank);
 
 // "tensor 'w'", with control characters escaped, or "" if it has no name.
 std::string TensorLabel(absl::string_view name);

@@ -1,12 +1,14 @@
 #ifndef SHARDKIT_SHARD_PLAN_SCHEDULE_H_
 #define SHARDKIT_SHARD_PLAN_SCHEDULE_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
 #include "shardkit/base/rank.h"
 #include "shardkit/base/relay.h"
+#include "shardkit/shard/plan/mapped_piece.h"
 #include "shardkit/tensor/box.h"
 #include "shardkit/tensor/dtype.h"
 #include "shardkit/tensor/reduce_op.h"
@@ -22,11 +24,22 @@ namespace shardkit::internal {
 struct Schedule {
   // Part of local tensor number `local` of move number `move`: the range
   // `bytes` of the elements of `box`, taken in row-major order.
+  //
+  // In a schedule with `parts`, `move` numbers one of those instead, `box` has
+  // only the offsets for ViewOfPiece, and the bytes are of the dtype that
+  // travels.
   struct Region {
     int move;
     int local;
     Box box;
     Relay::Range bytes;
+  };
+
+  // What a source tile and a target tile share of a mapping's piece.
+  struct Part {
+    std::array<int, 2> tensor;  // Which source and which target, by PieceSide.
+    DType wire;
+    MappedPiece piece;
   };
 
   // From one of this rank's sources to one of its targets.
@@ -82,6 +95,12 @@ struct Schedule {
   // Parts of a Partial target that must not change the result. They are filled
   // with zero, or with one for a product.
   std::vector<Region> identities;
+
+  // The rest is only for MappedMoves.
+  std::vector<Part> parts;
+  std::vector<Region> padding;
+  // The longest `via` of any rank. That many stages come before the others.
+  size_t rounding_stages = 0;
 };
 
 }  // namespace shardkit::internal

@@ -113,4 +113,15 @@ absl::StatusOr<Traffic> TrafficOf(absl::Span<const Move> moves,
   });
 }
 
+absl::StatusOr<Traffic> internal::TrafficOfMapped(const MappedMoves& moves,
+                                                  GlobalRank rank) {
+  return CatchExceptions([&]() -> absl::StatusOr<Traffic> {
+    SHARDKIT_ASSIGN_OR_RETURN(const Schedule schedule,
+                              PlanMappedMoves(moves, rank));
+    TrafficCounter counter(rank);
+    counter.Add(schedule);
+    return std::move(counter).Finish();
+  });
+}
+
 }  // namespace shardkit

@@ -31,6 +31,13 @@ struct Traffic {
 absl::StatusOr<Traffic> TrafficOf(absl::Span<const Move> moves,
                                   GlobalRank rank);
 
+namespace internal {
+
+struct MappedMoves;
+absl::StatusOr<Traffic> TrafficOfMapped(const MappedMoves& moves,
+                                        GlobalRank rank);
+
+}  // namespace internal
 }  // namespace shardkit
 
 #endif  // SHARDKIT_SHARD_PLAN_TRAFFIC_H_

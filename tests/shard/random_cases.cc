@@ -31,6 +31,11 @@ class Generator {
             std::move(from), std::move(to), random_()};
   }
 
+  Side SideFor(const Shape& shape) {
+    shape_ = shape;
+    return DrawSide();
+  }
+
  private:
   int Below(int64_t limit) { return static_cast<int>(random_() % limit); }
   bool OneIn(int chances) { return Below(chances) == 0; }
@@ -188,6 +193,11 @@ std::vector<Case> RandomCases(uint64_t seed, int count,
         absl::StrCat("seed ", seed, " case ", absl::Dec(i, absl::kZeroPad4))));
   }
   return cases;
+}
+
+Side RandomSide(uint64_t seed, const Shape& shape,
+                const std::vector<int>& ranks) {
+  return Generator(seed, ranks, /*large=*/false).SideFor(shape);
 }
 
 }  // namespace shardkit::reference

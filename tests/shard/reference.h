@@ -66,6 +66,10 @@ std::vector<Case> RandomCases(uint64_t seed, int count,
                               const std::vector<int>& ranks,
                               bool large = false);
 
+// Draws a way to lay out this shape on some of `ranks`, without Partial.
+Side RandomSide(uint64_t seed, const Shape& shape,
+                const std::vector<int>& ranks);
+
 }  // namespace shardkit::reference
 
 #endif  // SHARDKIT_TESTS_SHARD_REFERENCE_H_
