@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "absl/types/span.h"
 #include "shardkit/base/rank.h"
 #include "shardkit/shard/checkpoint/plain_value.h"
+#include "shardkit/shard/mapping.h"
 #include "shardkit/shard/spec/layout.h"
 #include "shardkit/shard/spec/tensor_dict.h"
 #include "shardkit/tensor/box.h"
@@ -23,13 +25,15 @@ class Checkpoint;
 namespace internal {
 
 struct Catalog;
+struct CheckpointView;
 const Catalog& CatalogOf(const Checkpoint& checkpoint);
+const CheckpointView& ViewOf(const Checkpoint& checkpoint);
 
 }  // namespace internal
 
 // Reads a checkpoint, whatever its sharding, with no process group. For a group
-// see load.h and save.h; for the formats, docs/checkpoints.md. Cheap to copy,
-// and threads may share it. It keeps no file open.
+// see load.h and save.h; for the formats, docs/checkpoint_formats.md. Cheap to
+// copy, and threads may share it. It keeps no file open.
 //
 // Errors name the file and the tensor:
 //  - NotFound, PermissionDenied and the like if the path cannot be read.
@@ -54,8 +58,29 @@ class Checkpoint {
   // that the shards tile each tensor. No code in a pickle is ever run.
   static absl::StatusOr<Checkpoint> Open(const std::string& path);
 
+  // This checkpoint as `mapping` makes it, to read, convert or compare like any
+  // other. Nothing is read now, and later only the parts of the sources that a
+  // read needs. Named numbers that the mapping lacks come from the config.json
+  // beside the files. Rules that match nothing become warnings. Returns
+  // InvalidArgument, listing the errors by rule and tensor.
+  absl::StatusOr<Checkpoint> Mapped(const Mapping& mapping) const;
+
+  // The way back, for a checkpoint that holds what `mapping` makes. The result
+  // has the names, shapes and dtypes of `like`, or with none, those that
+  // ConvertCheckpoint has recorded. A `dtype` takes the place of their
+  // floating-point ones of 16 bits or more. Tensors that the mapping drops
+  // cannot come back, and a warning names them. If two copies of one original
+  // differ, reading it returns FailedPrecondition.
+  absl::StatusOr<Checkpoint> Unmapped(
+      const Mapping& mapping, const Checkpoint* like = nullptr,
+      std::optional<DType> dtype = std::nullopt) const;
+
   // With their global shapes.
   const std::map<std::string, TensorType>& tensors() const;
+
+  // The stored tensors that each of those is made of: without a mapping, just
+  // itself.
+  std::map<std::string, std::vector<std::string>> Sources() const;
 
   // The files' "__metadata__", less any key on which two of them differ.
   const std::map<std::string, std::string>& metadata() const;
@@ -74,9 +99,9 @@ class Checkpoint {
   absl::StatusOr<TensorDict> Read(absl::Span<const std::string> names) const;
 
   // Fills whole tensors of any strides, on any device; see Tensor::Borrow for
-  // your own memory. Nothing is converted. Tied weights may be one tensor under
-  // several names, if they are equal in the checkpoint. Other targets must not
-  // overlap.
+  // your own memory. Only a mapping converts. Tied weights may be one tensor
+  // under several names, if they are equal in the checkpoint. Other targets
+  // must not overlap.
   absl::Status ReadInto(const TensorDict& tensors) const;
 
   // Fills `out` with the part of a tensor that starts at `offsets`.
@@ -91,13 +116,11 @@ class Checkpoint {
                                                 GlobalRank rank) const;
 
  private:
-  friend const internal::Catalog& internal::CatalogOf(const Checkpoint&);
+  friend const internal::CheckpointView& internal::ViewOf(const Checkpoint&);
 
-  struct Contents;
+  explicit Checkpoint(std::shared_ptr<const internal::CheckpointView> view);
 
-  explicit Checkpoint(std::shared_ptr<const Contents> contents);
-
-  std::shared_ptr<const Contents> contents_;
+  std::shared_ptr<const internal::CheckpointView> view_;
 };
 
 }  // namespace shardkit

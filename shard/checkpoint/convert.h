@@ -32,6 +32,16 @@ struct ConvertOptions {
 
   // Called on this thread with the number of bytes copied since its last call.
   std::function<void(int64_t)> progress = nullptr;
+
+  // Whether a directory also gets the small files that lie beside the input's
+  // weights: config.json, the tokenizer and so on. None is ever overwritten. If
+  // a mapping has changed the dtype, the copy of config.json says so. An input
+  // that is one file counts only if it has a config.json beside it.
+  bool side_files = false;
+
+  // Called on this thread with each line that a user should see: which of those
+  // files were copied, and what the input has that the output lacks.
+  std::function<void(const std::string&)> note = nullptr;
 };
 
 // Writes the tensors and metadata of `input` to `path`, a few MiB at a time and
@@ -39,6 +49,10 @@ struct ConvertOptions {
 //  - one file, if `path` ends in ".safetensors";
 //  - a directory of per-rank files, if `options.ranks` is set;
 //  - otherwise a Hugging Face directory, with an index if it has several files.
+//
+// For a mapping or a cast, pass what Checkpoint::Mapped or Unmapped returns.
+// The output of the first records the original names, shapes and dtypes, for
+// the second. Plain values and ranks' own state are not written.
 //
 // The output appears atomically, so it may replace the input, which must then
 // be opened again. Files that belong to no checkpoint are left alone. What a

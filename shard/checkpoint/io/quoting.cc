@@ -102,6 +102,17 @@ std::string Quote(absl::string_view text) {
                       "\"");
 }
 
+std::string QuoteSome(absl::Span<const std::string> texts) {
+  constexpr size_t kListed = 50;
+  std::string list;
+  for (const std::string& text : texts.subspan(0, kListed)) {
+    absl::StrAppend(&list, list.empty() ? "" : ", ", Quote(text));
+  }
+  if (texts.size() > kListed)
+    absl::StrAppend(&list, " and ", texts.size() - kListed, " more");
+  return list;
+}
+
 std::string QuoteJson(absl::string_view text) {
   std::string json = "\"";
   while (!text.empty()) {

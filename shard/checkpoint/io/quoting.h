@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 
 namespace shardkit::internal {
 
@@ -20,6 +21,9 @@ std::string Escape(absl::string_view text, size_t limit = 1024);
 
 // Escape, in double quotes.
 std::string Quote(absl::string_view text);
+
+// The first 50 or so, each quoted, with commas and a count of the rest.
+std::string QuoteSome(absl::Span<const std::string> texts);
 
 // A JSON string, with the same invisible characters as \uXXXX. A byte that is
 // not UTF-8 becomes U+FFFD.

@@ -8,10 +8,9 @@
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
-#include "shardkit/shard/checkpoint/read/catalog.h"
-#include "shardkit/shard/checkpoint/read/discovery.h"
-#include "shardkit/shard/checkpoint/read/shard_reader.h"
 #include "shardkit/shard/checkpoint/view/request.h"
+#include "shardkit/shard/checkpoint/view/tensor_reader.h"
+#include "shardkit/shard/checkpoint/view/view.h"
 #include "shardkit/shard/plan/allocate_locals.h"
 #include "shardkit/shard/plan/planner.h"
 #include "shardkit/shard/spec/tiling.h"
@@ -20,55 +19,82 @@
 namespace shardkit {
 
 using internal::Annotate;
+using internal::CheckpointView;
+using internal::CheckRequests;
 using internal::Quote;
 using internal::Request;
-using internal::ShardReader;
+using internal::TensorReader;
 
-struct Checkpoint::Contents {
-  absl::Status Check(absl::Span<const Request> requests) const {
-    return Annotate(internal::CheckRequests(catalog, requests), "reading ",
-                    Quote(path));
+namespace {
+
+void AddStoredSources(const CheckpointView& view, const std::string& name,
+                      std::vector<std::string>& stored) {
+  if (view.base == nullptr) return stored.push_back(name);
+  for (const std::string& source : view.lowered.results.at(name).sources) {
+    AddStoredSources(*view.base, source, stored);
   }
-
-  std::string path;
-  internal::Catalog catalog;
-  std::map<std::string, TensorType> types;
-};
-
-const internal::Catalog& internal::CatalogOf(const Checkpoint& checkpoint) {
-  return checkpoint.contents_->catalog;
 }
 
-Checkpoint::Checkpoint(std::shared_ptr<const Contents> contents)
-    : contents_(std::move(contents)) {}
+}  // namespace
+
+const CheckpointView& internal::ViewOf(const Checkpoint& checkpoint) {
+  return *checkpoint.view_;
+}
+
+const internal::Catalog& internal::CatalogOf(const Checkpoint& checkpoint) {
+  return *ViewOf(checkpoint).catalog;
+}
+
+Checkpoint::Checkpoint(CheckpointView::Pointer view) : view_(std::move(view)) {}
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& path) {
   return internal::CatchExceptions([&]() -> absl::StatusOr<Checkpoint> {
-    auto contents = std::make_shared<Contents>();
-    contents->path = path;
-    SHARDKIT_ASSIGN_OR_RETURN(contents->catalog, internal::OpenCatalog(path));
-    for (const auto& [name, tensor] : contents->catalog.tensors) {
-      contents->types.emplace_hint(contents->types.end(), name,
-                                   TensorType{tensor.dtype, tensor.shape});
-    }
-    return Checkpoint(std::move(contents));
+    SHARDKIT_ASSIGN_OR_RETURN(auto view, CheckpointView::Open(path));
+    return Checkpoint(std::move(view));
+  });
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Mapped(const Mapping& mapping) const {
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Checkpoint> {
+    SHARDKIT_ASSIGN_OR_RETURN(auto view,
+                              CheckpointView::Forwards(view_, mapping));
+    return Checkpoint(std::move(view));
+  });
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Unmapped(
+    const Mapping& mapping, const Checkpoint* like,
+    std::optional<DType> dtype) const {
+  return internal::CatchExceptions([&]() -> absl::StatusOr<Checkpoint> {
+    const CheckpointView* originals =
+        like != nullptr ? like->view_.get() : nullptr;
+    SHARDKIT_ASSIGN_OR_RETURN(
+        auto view, CheckpointView::Backwards(view_, mapping, originals, dtype));
+    return Checkpoint(std::move(view));
   });
 }
 
 const std::map<std::string, TensorType>& Checkpoint::tensors() const {
-  return contents_->types;
+  return view_->types;
+}
+
+std::map<std::string, std::vector<std::string>> Checkpoint::Sources() const {
+  std::map<std::string, std::vector<std::string>> sources;
+  for (const auto& [name, type] : tensors())
+    AddStoredSources(*view_, name, sources[name]);
+  return sources;
 }
 
 const std::map<std::string, std::string>& Checkpoint::metadata() const {
-  return contents_->catalog.metadata;
+  return view_->catalog->metadata;
 }
 
 const std::map<std::string, PlainValue>& Checkpoint::values() const {
-  return contents_->catalog.values;
+  return view_->catalog->values;
 }
 
 const std::vector<std::string>& Checkpoint::warnings() const {
-  return contents_->catalog.warnings;
+  return view_->warnings;
 }
 
 absl::StatusOr<TensorDict> Checkpoint::ReadAll() const {
@@ -87,7 +113,7 @@ absl::StatusOr<TensorDict> Checkpoint::Read(
     requests.reserve(names.size());
     for (const std::string& name : names)
       requests.push_back({name, std::nullopt});
-    SHARDKIT_RETURN_IF_ERROR(contents_->Check(requests));
+    SHARDKIT_RETURN_IF_ERROR(CheckRequests(*view_, requests));
     std::vector<TensorType> types;
     types.reserve(names.size());
     for (const std::string& name : names) types.push_back(tensors().at(name));
@@ -108,19 +134,17 @@ absl::Status Checkpoint::ReadInto(const TensorDict& tensors) const {
     for (const auto& [name, tensor] : tensors) {
       requests.push_back({name, TensorType{tensor.dtype(), tensor.shape()}});
     }
-    SHARDKIT_RETURN_IF_ERROR(contents_->Check(requests));
+    SHARDKIT_RETURN_IF_ERROR(CheckRequests(*view_, requests));
     internal::ReadTargets targets;
-    std::vector<Tensor> outs;
+    std::vector<internal::ReadPart> parts;
+    parts.reserve(tensors.size());
     for (const auto& [name, tensor] : tensors) {
-      SHARDKIT_ASSIGN_OR_RETURN(outs.emplace_back(), targets.Add(name, tensor));
+      SHARDKIT_ASSIGN_OR_RETURN(const Tensor out, targets.Add(name, tensor));
+      parts.push_back({&name, Box::Whole(out.shape()), out});
     }
     SHARDKIT_RETURN_IF_ERROR(targets.CheckDisjoint());
-    ShardReader reader(contents_->catalog);
-    for (size_t i = 0; i < outs.size(); ++i) {
-      SHARDKIT_RETURN_IF_ERROR(internal::AfterWriting(
-          reader.Read(requests[i].name, {Box::Whole(outs[i].shape())},
-                      {TensorView(outs[i])})));
-    }
+    SHARDKIT_RETURN_IF_ERROR(
+        internal::AfterWriting(TensorReader::Of(*view_)->Read(parts)));
     return internal::AfterWriting(targets.CheckTies());
   });
 }
@@ -129,7 +153,7 @@ absl::Status Checkpoint::ReadPartInto(const std::string& name,
                                       absl::Span<const int64_t> offsets,
                                       const TensorView& out) const {
   return internal::CatchExceptions([&]() -> absl::Status {
-    SHARDKIT_RETURN_IF_ERROR(contents_->Check({{name, std::nullopt}}));
+    SHARDKIT_RETURN_IF_ERROR(CheckRequests(*view_, {{name, std::nullopt}}));
     const TensorType& type = tensors().at(name);
     Box box = Box::Whole(out.shape());
     box.offsets.assign(offsets.begin(), offsets.end());
@@ -140,7 +164,7 @@ absl::Status Checkpoint::ReadPartInto(const std::string& name,
           offsets[dim] >= 0 && offsets[dim] <= type.shape[dim] - box.sizes[dim];
     }
     if (!fits) {
-      return internal::Invalid("reading ", Quote(contents_->path), ": tensor ",
+      return internal::Invalid("reading ", Quote(view_->path), ": tensor ",
                                Quote(name), " is ", type.ToString(),
                                ", which has no part ",
                                TensorType{out.dtype(), out.shape()}.ToString(),
@@ -149,7 +173,7 @@ absl::Status Checkpoint::ReadPartInto(const std::string& name,
     SHARDKIT_RETURN_IF_ERROR(
         Annotate(internal::CheckWritable(out), "tensor ", Quote(name)));
     return internal::AfterWriting(
-        ShardReader(contents_->catalog).Read(name, {box}, {out}));
+        TensorReader::Of(*view_)->Read({{&name, box, out}}));
   });
 }
 
@@ -157,10 +181,10 @@ absl::StatusOr<std::vector<Tensor>> Checkpoint::ReadLocal(
     const std::string& name, const Layout& layout, GlobalRank rank) const {
   return internal::CatchExceptions(
       [&]() -> absl::StatusOr<std::vector<Tensor>> {
-        SHARDKIT_RETURN_IF_ERROR(contents_->Check({{name, std::nullopt}}));
+        SHARDKIT_RETURN_IF_ERROR(CheckRequests(*view_, {{name, std::nullopt}}));
         const DType dtype = tensors().at(name).dtype;
         SHARDKIT_RETURN_IF_ERROR(
-            contents_->Check({{name, TensorType{dtype, layout.shape()}}}));
+            CheckRequests(*view_, {{name, TensorType{dtype, layout.shape()}}}));
         if (layout.tiling().addends > 1) {
           return internal::Invalid("the layout of tensor ", Quote(name),
                                    " is Partial; use LoadDTensors");
@@ -168,8 +192,10 @@ absl::StatusOr<std::vector<Tensor>> Checkpoint::ReadLocal(
         absl::StatusOr<std::vector<Tensor>> locals =
             internal::AllocateLocals(layout, {dtype}, rank);
         if (!locals.ok()) return internal::AboutTensor(name, locals.status());
-        SHARDKIT_RETURN_IF_ERROR(ShardReader(contents_->catalog)
-                                     .ReadLocals(name, layout, rank, *locals));
+        std::vector<internal::ReadPart> parts;
+        SHARDKIT_RETURN_IF_ERROR(
+            internal::AddLocalParts(name, layout, rank, *locals, parts));
+        SHARDKIT_RETURN_IF_ERROR(TensorReader::Of(*view_)->Read(parts));
         return locals;
       });
 }

@@ -12,27 +12,27 @@
 
 namespace shardkit::internal {
 
-absl::Status CheckRequests(const Catalog& catalog,
+absl::Status CheckRequests(const CheckpointView& view,
                            absl::Span<const Request> requests) {
+  const auto& unsupported = view.catalog->unsupported;
   std::vector<std::string> problems;
   for (const auto& [name, type] : requests) {
-    const auto found = catalog.tensors.find(name);
-    if (const auto other = catalog.unsupported.find(name);
-        other != catalog.unsupported.end()) {
-      problems.push_back(absl::StrCat(Quote(name), " is ", other->second,
+    if (const auto found = view.types.find(name); found != view.types.end()) {
+      if (!type || *type == found->second) continue;
+      problems.push_back(absl::StrCat(Quote(name), " is ",
+                                      found->second.ToString(), ", not ",
+                                      type->ToString()));
+    } else if (unsupported.count(name) > 0) {
+      problems.push_back(absl::StrCat(Quote(name), " is ", unsupported.at(name),
                                       ", which cannot be read"));
-    } else if (found == catalog.tensors.end()) {
+    } else {
       problems.push_back(absl::StrCat(Quote(name), " is missing"));
-    } else if (const TensorType stored = {found->second.dtype,
-                                          found->second.shape};
-               type && *type != stored) {
-      problems.push_back(absl::StrCat(Quote(name), " is ", stored.ToString(),
-                                      ", not ", type->ToString()));
     }
   }
   if (problems.empty()) return absl::OkStatus();
-  return Invalid("the checkpoint does not match ", problems.size(), " of the ",
-                 requests.size(),
+  return Invalid("reading ", Quote(view.path), ": the checkpoint",
+                 view.base != nullptr ? ", as mapped," : "", " does not match ",
+                 problems.size(), " of the ", requests.size(),
                  " tensors asked for: ", absl::StrJoin(problems, "; "));
 }
 

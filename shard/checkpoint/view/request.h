@@ -10,7 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "shardkit/shard/checkpoint/read/catalog.h"
+#include "shardkit/shard/checkpoint/view/view.h"
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit::internal {
@@ -22,7 +22,7 @@ struct Request {
 };
 
 // Returns InvalidArgument, listing every one, if any is missing or differs.
-absl::Status CheckRequests(const Catalog& catalog,
+absl::Status CheckRequests(const CheckpointView& view,
                            absl::Span<const Request> requests);
 
 // For an error once reading has begun. InvalidArgument would promise that

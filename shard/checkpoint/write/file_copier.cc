@@ -73,13 +73,14 @@ absl::Status FileCopier::Flush() {
       for (const size_t i : holders) {
         boxes.push_back(files[i].plan.shards.at(name).box);
       }
-      SHARDKIT_RETURN_IF_ERROR(reader_.ForEachSlab(
+      SHARDKIT_RETURN_IF_ERROR(reader_->ForEachSlab(
           name, boxes,
           [&](size_t box, const Box&, const ConstTensorView& data) {
             SHARDKIT_RETURN_IF_ERROR(writers[holders[box]].Append(data));
             if (writes && progress_) progress_(data.num_bytes());
             return absl::OkStatus();
-          }));
+          },
+          reader_->SlabBytesOf(name)));
       for (const size_t i : holders) writers[i].EndShard();
     }
     return absl::OkStatus();

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,8 +12,8 @@
 #include "absl/status/statusor.h"
 #include "shardkit/shard/checkpoint/format/safetensors/file_writer.h"
 #include "shardkit/shard/checkpoint/format/shardkit/manifest.h"
-#include "shardkit/shard/checkpoint/read/catalog.h"
-#include "shardkit/shard/checkpoint/read/shard_reader.h"
+#include "shardkit/shard/checkpoint/view/tensor_reader.h"
+#include "shardkit/shard/checkpoint/view/view.h"
 
 namespace shardkit::internal {
 
@@ -23,8 +24,8 @@ namespace shardkit::internal {
 class FileCopier {
  public:
   // `progress` may be empty. It is told each count of bytes that is written.
-  FileCopier(const Catalog& input, std::function<void(int64_t)> progress)
-      : reader_(input), progress_(std::move(progress)) {}
+  FileCopier(const CheckpointView& input, std::function<void(int64_t)> progress)
+      : reader_(TensorReader::Of(input)), progress_(std::move(progress)) {}
 
   // Writes the file now or later, at the latest in Flush, and then sets
   // `written`. Boxes of one tensor in different files must not overlap, and
@@ -42,7 +43,7 @@ class FileCopier {
     Manifest::File* written;
   };
 
-  ShardReader reader_;
+  std::unique_ptr<TensorReader> reader_;
   std::function<void(int64_t)> progress_;
   std::vector<QueuedFile> queue_;
 };

@@ -10,7 +10,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/string_view.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
@@ -113,7 +112,7 @@ absl::StatusOr<std::vector<std::string>> CopySideFiles(
       continue;
     }
     if (info.st_size > kMaxSideFileBytes) {
-      large.push_back(Quote(name));
+      large.push_back(name);
       continue;
     }
     const bool is_config = name == "config.json";
@@ -122,14 +121,14 @@ absl::StatusOr<std::vector<std::string>> CopySideFiles(
     if (!status.ok() && !absl::IsAlreadyExists(status)) {
       return Annotate(status, "copying ", Quote(path));
     }
-    (status.ok() ? copied : kept).push_back(Quote(name));
+    (status.ok() ? copied : kept).push_back(name);
     kept_config = kept_config || (is_config && !status.ok());
   }
 
   std::vector<std::string> lines;
   const auto say = [&](const std::string& what,
                        const std::vector<std::string>& files) {
-    if (!files.empty()) lines.push_back(what + absl::StrJoin(files, ", "));
+    if (!files.empty()) lines.push_back(what + QuoteSome(files));
   };
   say("copied ", copied);
   say("kept the existing ", kept);

@@ -294,7 +294,7 @@ class CommandsTest(unittest.TestCase):
             while more := os.read(ours, 4096):
                 shown += more
         os.close(ours)
-        self.assertIn(b"###] 100%", shown)
+        self.assertRegex(shown, rb"###\] 100% .* of .*B/s")
 
     def test_usage_errors(self):
         for line in (

@@ -13,12 +13,14 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/spec/mesh.h"
 #include "shardkit/shard/spec/mesh_sharding_spec.h"
 #include "shardkit/tools/cli/checkpoint/commands.h"
+#include "shardkit/tools/cli/checkpoint/input.h"
 #include "shardkit/tools/cli/checkpoint/terminal.h"
 
 namespace shardkit::cli {
@@ -42,6 +44,19 @@ Rewrites a checkpoint, a few MiB at a time. The output appears atomically.
   --rule=GLOB=DIM         overrides --dim for the tensors whose names match;
   --rule=GLOB=replicate   the first rule that matches wins
   --force                 replace an existing checkpoint; other files stay
+
+  --model-only            take only the tensors named model.*, less that prefix
+  --map=FILE              rename, fuse, split, transpose, pad or cast tensors
+  --set NAME=N            a number that FILE names, unless config.json gives it
+  --reverse               run FILE backwards, to the names that IN has recorded
+  --like=ORIGINAL         or to the names, shapes and dtypes of this checkpoint
+  --dtype=D               cast floating-point tensors of 16 bits or more, which
+                          no rule casts, to F64, F32, F16, BF16, F8_E4M3 or
+                          F8_E5M2
+  --dry-run               list each result with its sources, and write nothing
+
+A directory also gets config.json, the tokenizer and IN's other small files,
+unless it has them already. --dtype sets the dtype in that copy of config.json.
 )";
 
 constexpr int kMaxRanks = 99'999;
@@ -63,7 +78,10 @@ struct Job {
   int64_t max_file_bytes = ConvertOptions().max_file_bytes;
   int ranks = 0;  // Not per-rank files if 0.
   int dim = 0;
+  bool dim_is_given = false;
   std::vector<Rule> rules;
+  MappingOptions mapping;
+  bool dry_run = false;
 };
 
 absl::StatusOr<int64_t> ParseSize(const std::string& text) {
@@ -103,14 +121,18 @@ absl::StatusOr<Job> ParseJob(absl::Span<const std::string> args) {
   Job job;
   std::vector<std::string> size, ranks, dim, rules;
   SHARDKIT_ASSIGN_OR_RETURN(const auto paths,
-                            ParseOptions(args, {{"force", &job.force},
-                                                {"max-file-size", &size},
-                                                {"ranks", &ranks},
-                                                {"dim", &dim},
-                                                {"rule", &rules}}));
-  if (paths.size() != 2) return Invalid("expected an input and an output");
+                            ParseWithMappingOptions(args,
+                                                    {{"force", &job.force},
+                                                     {"dry-run", &job.dry_run},
+                                                     {"max-file-size", &size},
+                                                     {"ranks", &ranks},
+                                                     {"dim", &dim},
+                                                     {"rule", &rules}},
+                                                    job.mapping));
+  if (paths.size() != 2 && !(job.dry_run && paths.size() == 1))
+    return Invalid("expected an input and an output");
   job.in = paths[0];
-  job.out = paths[1];
+  if (paths.size() == 2) job.out = paths[1];
   job.to_file = absl::EndsWith(job.out, ".safetensors");
   if (job.to_file && !(ranks.empty() && size.empty())) {
     return Invalid("--ranks and --max-file-size need a directory to write to");
@@ -124,7 +146,8 @@ absl::StatusOr<Job> ParseJob(absl::Span<const std::string> args) {
     return Invalid("--ranks is ", Quote(ranks.back()), "; expected 1 to ",
                    kMaxRanks);
   }
-  if (!dim.empty() && !absl::SimpleAtoi(dim.back(), &job.dim)) {
+  job.dim_is_given = !dim.empty();
+  if (job.dim_is_given && !absl::SimpleAtoi(dim.back(), &job.dim)) {
     return Invalid("--dim is ", Quote(dim.back()), "; expected an integer");
   }
   if (!size.empty()) {
@@ -147,7 +170,16 @@ MeshPlacement PlacementOf(const Job& job, const std::string& name,
   return Replicate();
 }
 
-absl::Status Convert(const Job& job, const Checkpoint& input) {
+absl::StatusOr<Layout> LayoutOnRanks(const Job& job, const std::string& name,
+                                     const TensorType& type) {
+  SHARDKIT_ASSIGN_OR_RETURN(const Mesh mesh, Mesh::Create({job.ranks}));
+  SHARDKIT_ASSIGN_OR_RETURN(
+      const auto spec,
+      MeshShardingSpec::Create(mesh, {PlacementOf(job, name, type.shape)}));
+  return spec.BuildLayout(type.shape);
+}
+
+absl::Status CheckRulesMatch(const Job& job, const Checkpoint& input) {
   for (const Rule& rule : job.rules) {
     if (std::none_of(
             input.tensors().begin(), input.tensors().end(),
@@ -155,21 +187,48 @@ absl::Status Convert(const Job& job, const Checkpoint& input) {
       return Invalid("no tensor matches the rule for ", Quote(rule.glob));
     }
   }
+  return absl::OkStatus();
+}
+
+// For options that are valid, but are unlikely to do what the user expects.
+void WarnOfSurprises(const Job& job, const Checkpoint& input) {
+  for (const char* suffix :
+       {".bin", ".ckpt", ".ggml", ".gguf", ".h5", ".msgpack", ".npy", ".npz",
+        ".onnx", ".pkl", ".pt", ".pth", ".safetensor", ".safetensors",
+        ".tflite"}) {
+    if (job.to_file || !absl::EndsWithIgnoreCase(job.out, suffix)) continue;
+    Warn(kConvertCommand,
+         absl::StrCat(Quote(job.out),
+                      " will be a directory of safetensors files, not a ",
+                      suffix,
+                      " file; for one file, end the name in .safetensors"));
+  }
+  const auto has_dim = [&](const auto& tensor) {
+    return tensor.second.shape.NormalizeDim(job.dim).ok();
+  };
+  if (job.dim_is_given &&
+      std::none_of(input.tensors().begin(), input.tensors().end(), has_dim)) {
+    Warn(kConvertCommand, absl::StrCat("no tensor has a dimension ", job.dim,
+                                       ", so --dim splits none: all that no "
+                                       "--rule splits are replicated"));
+  }
+}
+
+absl::Status Convert(const Job& job, const Checkpoint& input,
+                     std::string& notes) {
   ProgressBar bar(TotalBytes(input));
   ConvertOptions options;
   options.replace = job.force;
   options.max_file_bytes = job.max_file_bytes;
   options.progress = [&](int64_t bytes) { bar.Advance(bytes); };
+  options.side_files = true;
+  options.note = [&](const std::string& line) {
+    absl::StrAppend(&notes, line, "\n");
+  };
   if (job.ranks > 0) {
-    SHARDKIT_ASSIGN_OR_RETURN(const Mesh mesh, Mesh::Create({job.ranks}));
     options.ranks = job.ranks;
-    options.layout = [&job, mesh](
-                         const std::string& name,
-                         const TensorType& type) -> absl::StatusOr<Layout> {
-      SHARDKIT_ASSIGN_OR_RETURN(
-          const auto spec,
-          MeshShardingSpec::Create(mesh, {PlacementOf(job, name, type.shape)}));
-      return spec.BuildLayout(type.shape);
+    options.layout = [&](const std::string& name, const TensorType& type) {
+      return LayoutOnRanks(job, name, type);
     };
   }
   return ConvertCheckpoint(input, job.out, options);
@@ -187,26 +246,65 @@ std::string CompatibilityNote(const Checkpoint& input) {
   return "";
 }
 
+absl::StatusOr<std::string> DescribeDryRun(const Job& job, const Input& input) {
+  const auto quote = [](std::string* out, const std::string& name) {
+    *out += Quote(name);
+  };
+  Table table = {{"RESULT", "DTYPE", "SHAPE", "SOURCES"}};
+  for (const auto& [name, sources] : input.checkpoint.Sources()) {
+    const TensorType& type = input.checkpoint.tensors().at(name);
+    if (job.ranks > 0) {
+      SHARDKIT_RETURN_IF_ERROR(internal::Annotate(
+          LayoutOnRanks(job, name, type).status(), "tensor ", Quote(name)));
+    }
+    table.push_back({Quote(name), std::string(DTypeName(type.dtype)),
+                     type.shape.ToString(),
+                     absl::StrJoin(sources, ", ", quote)});
+  }
+  for (const std::string& name : input.dropped)
+    table.push_back({"dropped", "", "", Quote(name)});
+  return absl::StrCat(FormatTable(table), "\nwould write ",
+                      FormatContents(input.checkpoint), "\n");
+}
+
 int RunConvert(absl::Span<const std::string> args) {
   const absl::StatusOr<Job> job = ParseJob(args);
   if (!job.ok()) return UsageError(kConvertCommand, job.status().message());
-  const absl::StatusOr<Checkpoint> input = Checkpoint::Open(job->in);
-  absl::Status status = input.ok() ? Convert(*job, *input) : input.status();
+  const absl::StatusOr<Input> input =
+      OpenInput(kConvertCommand, job->in, job->mapping);
+  if (!input.ok()) return Failure(kConvertCommand, input.status());
+  const Checkpoint& checkpoint = input->checkpoint;
+  absl::Status status = CheckRulesMatch(*job, checkpoint);
+  if (!status.ok()) return Failure(kConvertCommand, status);
+  WarnOfSurprises(*job, checkpoint);
+  if (job->dry_run) {
+    const absl::StatusOr<std::string> text = DescribeDryRun(*job, *input);
+    return text.ok() ? Print(kConvertCommand, *text)
+                     : Failure(kConvertCommand, text.status());
+  }
+
+  std::string notes;
+  if (!input->dropped.empty()) {
+    notes =
+        absl::StrCat("dropped ", FormatCount(input->dropped.size(), "tensor"),
+                     ": ", internal::QuoteSome(input->dropped), "\n");
+  }
+  status = Convert(*job, checkpoint, notes);
   if (absl::IsAlreadyExists(status) && !job->force) {
     status = absl::AlreadyExistsError(
         absl::StrCat(status.message(), " (--force replaces a checkpoint)"));
   }
   if (!status.ok()) return Failure(kConvertCommand, status);
   return Print(kConvertCommand,
-               absl::StrCat("wrote ", FormatContents(*input), ", to ",
-                            internal::Escape(job->out), "\n",
-                            CompatibilityNote(*input)));
+               absl::StrCat("wrote ", FormatContents(checkpoint), ", to ",
+                            internal::Escape(job->out), "\n", notes,
+                            CompatibilityNote(checkpoint)));
 }
 
 }  // namespace
 
 const Command kConvertCommand = {"convert",
-                                 "Merge, split or reshard a checkpoint",
+                                 "Merge, split, reshard or map a checkpoint",
                                  kConvertUsage, RunConvert};
 
 }  // namespace shardkit::cli

@@ -83,6 +83,10 @@ int Print(const Command& command, absl::string_view text, int exit_status) {
   return Failure(command, absl::ErrnoToStatus(errno, "cannot print"));
 }
 
+void Warn(const Command& command, absl::string_view warning) {
+  absl::FPrintF(stderr, "shardkit %s: warning: %s\n", command.name, warning);
+}
+
 ProgressBar::ProgressBar(int64_t total_bytes)
     : visible_(total_bytes > 0 && isatty(STDERR_FILENO) == 1),
       total_(total_bytes) {}
@@ -99,10 +103,13 @@ void ProgressBar::Advance(int64_t bytes) {
   next_drawing_ = now + std::chrono::milliseconds(100);
   constexpr int kCells = 30;
   const double part = static_cast<double>(done_) / static_cast<double>(total_);
-  absl::FPrintF(stderr, "%s[%-*s] %3d%%  %s of %s", kEraseLine, kCells,
-                std::string(static_cast<size_t>(part * kCells), '#'),
-                static_cast<int>(part * 100), FormatBytes(done_),
-                FormatBytes(total_));
+  const double seconds =
+      std::max(std::chrono::duration<double>(now - start_).count(), 1e-3);
+  absl::FPrintF(
+      stderr, "%s[%-*s] %3d%%  %s of %s, %s/s", kEraseLine, kCells,
+      std::string(static_cast<size_t>(part * kCells), '#'),
+      static_cast<int>(part * 100), FormatBytes(done_), FormatBytes(total_),
+      FormatBytes(static_cast<int64_t>(static_cast<double>(done_) / seconds)));
 }
 
 }  // namespace shardkit::cli

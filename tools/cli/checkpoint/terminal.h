@@ -32,7 +32,11 @@ std::string FormatTable(const Table& rows, absl::string_view indent = "");
 int Print(const Command& command, absl::string_view text,
           int exit_status = kExitSuccess);
 
-// A bar on standard error, if that is a terminal. It erases itself.
+// Writes a line to standard error. It must be safe to print.
+void Warn(const Command& command, absl::string_view warning);
+
+// A bar with the throughput, on standard error if that is a terminal. It erases
+// itself.
 class ProgressBar {
  public:
   explicit ProgressBar(int64_t total_bytes);
@@ -46,6 +50,8 @@ class ProgressBar {
   const bool visible_;
   const int64_t total_;
   int64_t done_ = 0;
+  const std::chrono::steady_clock::time_point start_ =
+      std::chrono::steady_clock::now();
   std::chrono::steady_clock::time_point next_drawing_;
 };
 

@@ -10,6 +10,7 @@
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/json.h"
+#include "shardkit/shard/checkpoint/format/shardkit/type_fields.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 
@@ -28,11 +29,6 @@ void Take(const JsonValue& value, Field& field) {
 // The fields as they are read. They are checked only at the end, because a
 // later version, which must get its own error, may give them other meanings.
 struct Draft {
-  struct Type {
-    std::string dtype;
-    std::optional<Dims> shape;
-  };
-
   void Add(JsonPath path, const JsonValue& value) {
     const std::string& field = path.back();
     if (path.size() == 1) {
@@ -49,8 +45,7 @@ struct Draft {
     } else if (path[0] == "tensors") {
       if (path.size() == 2) type = &types[field];
       if (path.size() != 3) return;
-      if (field == "dtype") Take<std::string>(value, type->dtype);
-      if (field == "shape") Take<Dims>(value, type->shape);
+      type->Take(field, value);
     }
   }
 
@@ -58,11 +53,11 @@ struct Draft {
   std::optional<int64_t> version;
   std::string algorithm;
   Manifest manifest;
-  std::map<std::string, Type> types;
+  std::map<std::string, TypeFields> types;
   // The entry whose fields are being read. Its name may be very long, so it is
   // looked up only once.
   Manifest::File* file = nullptr;
-  Type* type = nullptr;
+  TypeFields* type = nullptr;
 };
 
 absl::Status CheckFiles(const Manifest& manifest) {
@@ -107,16 +102,9 @@ absl::StatusOr<Manifest> ParseManifest(absl::string_view json) {
     return Damaged("expected \"block_bytes\" from 1 to ", kMaxBlockBytes);
   }
   SHARDKIT_RETURN_IF_ERROR(CheckFiles(manifest));
-  for (const auto& [name, type] : draft.types) {
-    const absl::StatusOr<DType> dtype = ParseDType(type.dtype);
-    absl::StatusOr<Shape> shape =
-        type.shape ? Shape::Create(*type.shape) : absl::NotFoundError("");
-    if (absl::IsResourceExhausted(shape.status())) return shape.status();
-    if (!dtype.ok() || !shape.ok()) {
-      return Damaged("tensor ", Quote(name),
-                     " lacks a valid \"dtype\" or \"shape\"");
-    }
-    manifest.tensors[name] = {*dtype, *std::move(shape)};
+  for (const auto& [name, fields] : draft.types) {
+    SHARDKIT_ASSIGN_OR_RETURN(TensorType type, fields.Check(name));
+    manifest.tensors[name] = {type.dtype, std::move(type.shape)};
   }
   return std::move(manifest);
 }
