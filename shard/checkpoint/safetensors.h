@@ -43,6 +43,10 @@ absl::StatusOr<SafetensorsFile> ReadSafetensors(const std::string& path);
 // the next write to `path` removes, unless it writes fewer bytes than a listing
 // of a very large directory would read.
 //
+// On a file system with no rename, a new file is written at `path` itself, from
+// start to end. If the process is killed, no reader opens what it leaves, and
+// the next write removes it. To replace a file there is FailedPrecondition.
+//
 // Returns InvalidArgument for a C128 tensor, which the format lacks, a tensor
 // named "__metadata__", text that is not UTF-8, or a `path` that is a
 // directory, device or pipe. Returns ResourceExhausted if memory runs out.

@@ -205,6 +205,14 @@ TEST_F(GpuShardingTest, CheckpointsGoFromDevicesToDevices) {
       };
     };
     const auto rows = ShardTensors(group, model, spread(0, 0)).value();
+    for (const auto format : {SaveFormat::kHuggingFace, SaveFormat::kPerRank}) {
+      SaveOptions widening;
+      widening.format = format;
+      widening.dtype = DType::kF64;
+      ASSERT_OK(SaveCheckpoint(group, path, rows, widening));
+      EXPECT_TRUE(SameBits(Checkpoint::Open(path)->ReadAll()->at("large"),
+                           ReferenceCast(model.at("large"), DType::kF64)));
+    }
     ASSERT_OK(SaveCheckpoint(group, path, rows));
     const auto columns = LoadShardedTensors(group, path, spread(1, 1)).value();
     const auto mesh = Mesh::Create({2})->On(Gpu(rank));

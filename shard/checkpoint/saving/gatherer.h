@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "shardkit/collectives/exchange/exchange.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/shard/checkpoint/saving/gather_rounds.h"
 #include "shardkit/shard/checkpoint/saving/save_source.h"
@@ -29,14 +30,19 @@ class Gatherer {
   const std::optional<GatherRounds::Turn>& turn() const { return turn_; }
   const std::vector<TensorView>& slabs() const { return slabs_; }
 
+  // Returns FailedPrecondition if a copy of one of those slabs differs from it.
+  absl::Status CheckCopies() const;
+
  private:
+  absl::Status Bind(std::vector<GatherRounds::Turn> turns, Exchange& exchange);
   absl::Status AllocateSlabs();
 
   const ProcessGroup& group_;
   const SaveSource& source_;
   std::optional<GatherRounds::Turn> turn_;
   std::vector<TensorView> slabs_;
-  Tensor buffer_;
+  std::vector<std::vector<TensorView>> copies_;  // Of each slab.
+  Tensor buffer_;                                // Holds them all.
 };
 
 }  // namespace shardkit::internal

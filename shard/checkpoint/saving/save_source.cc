@@ -1,27 +1,152 @@
 #include "shardkit/shard/checkpoint/saving/save_source.h"
 
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/shard/checkpoint/read/slabs.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/check_locals.h"
 #include "shardkit/shard/internal/describe.h"
 #include "shardkit/shard/plan/planner.h"
 #include "shardkit/shard/spec/tiling.h"
+#include "shardkit/tensor/cuda/device_copy.h"
 
 namespace shardkit::internal {
+namespace {
+
+absl::StatusOr<LoweredMapping> LowerForSaving(const TensorTypes& given,
+                                              const SaveOptions& options) {
+  if (options.mapping && options.originals.empty() && !given.empty()) {
+    return Invalid(
+        "a `mapping` runs backwards only with its `originals`, such as the "
+        "tensors() of the checkpoint that it was loaded from");
+  }
+  TensorTypes stored = options.originals.empty() ? given : options.originals;
+  if (options.dtype) {
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const auto cast, Mapping().WithDType(*options.dtype).Resolve(stored));
+    for (auto& [name, type] : stored) type = cast.results.at(name).type;
+  }
+  return LowerReversed(options.mapping.value_or(Mapping()), stored, given);
+}
+
+// Whether each element of the tensor is that of `source` at the same index.
+bool IsElementwise(const LoweredTensor& tensor, const Shape& source) {
+  if (tensor.pieces.size() != 1 || !tensor.copies.empty() ||
+      tensor.type.shape != source) {
+    return false;
+  }
+  const auto& axes = tensor.pieces.front().axes;
+  return std::all_of(axes.begin(), axes.end(), [](const auto& axis) {
+    return axis.dim[kInSource] == axis.dim[kInResult] &&
+           axis.step[kInSource] == axis.step[kInResult];
+  });
+}
+
+// Passes on `view` as another dtype, a slab at a time.
+absl::Status CastToSink(const Tensor& view, DType dtype, Sink sink) {
+  constexpr int64_t kCastBytes = 512 << 10;  // Stays in the processor's cache.
+  const Box whole = Box::Whole(view.shape());
+  const Dims sizes = SlabSizes(whole, dtype, kCastBytes);
+  Box slab = {whole.offsets, sizes};
+  SHARDKIT_ASSIGN_OR_RETURN(const Tensor buffer,
+                            Tensor::Empty(dtype, {slab.num_elements()}));
+  do {
+    SHARDKIT_ASSIGN_OR_RETURN(const Tensor from, view.Slice(slab));
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const auto to, TensorView::Create(buffer.data(), dtype, from.shape()));
+    SHARDKIT_RETURN_IF_ERROR(CopyAnywhere(from, to));
+    SHARDKIT_RETURN_IF_ERROR(sink(to));
+  } while (NextSlab(whole, sizes, slab));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SaveSource::AddGiven(const ProcessGroup& group,
+                                  const NamedTensor& given) {
+  const Layout& layout = given.tensor->layout();
+  absl::Status status = CheckRanks(layout, group.communicator());
+  status.Update(CheckLocals(*given.tensor, group.global_rank()));
+  status.Update(CheckNotPartial(layout));
+  given_.push_back(given);
+  return AboutTensor(*given.name, status);
+}
+
+absl::Status SaveSource::AddStored(TensorToSave tensor, Origin origin) {
+  if (!index_.emplace(tensor.name, stored_.size()).second)
+    return AboutTensor(tensor.name, Invalid("two tensors have that name"));
+  stored_.push_back(std::move(tensor));
+  origins_.push_back(origin);
+  return absl::OkStatus();
+}
 
 absl::Status SaveSource::Add(const ProcessGroup& group,
                              absl::Span<const NamedTensor> tensors) {
   for (const auto& [name, tensor] : tensors) {
-    absl::Status status = CheckRanks(tensor->layout(), group.communicator());
-    status.Update(CheckLocals(*tensor, group.global_rank()));
-    SHARDKIT_RETURN_IF_ERROR(AboutTensor(*name, status));
-    if (!index_.emplace(*name, stored_.size()).second)
-      return AboutTensor(*name, Invalid("two tensors have that name"));
-    given_.push_back({name, tensor});
-    stored_.push_back({*name, tensor->dtype(), tensor->layout()});
+    const Origin origin = {static_cast<int>(given_.size())};
+    SHARDKIT_RETURN_IF_ERROR(AddGiven(group, {name, tensor}));
+    SHARDKIT_RETURN_IF_ERROR(
+        AddStored({*name, tensor->dtype(), tensor->layout()}, origin));
   }
   return absl::OkStatus();
+}
+
+absl::Status SaveSource::AddConverted(const ProcessGroup& group,
+                                      absl::Span<const NamedTensor> tensors,
+                                      const SaveOptions& options) {
+  if (!options.mapping && options.originals.empty() && !options.dtype)
+    return Add(group, tensors);
+  TensorTypes types;
+  for (const NamedTensor& given : tensors) {
+    SHARDKIT_RETURN_IF_ERROR(AddGiven(group, given));
+    types[*given.name] = {given.tensor->dtype(), given.tensor->shape()};
+  }
+  SHARDKIT_ASSIGN_OR_RETURN(lowered_, LowerForSaving(types, options));
+  for (const auto& [name, tensor] : lowered_->results)
+    SHARDKIT_RETURN_IF_ERROR(AddLowered(name, tensor));
+  return absl::OkStatus();
+}
+
+absl::Status SaveSource::AddLowered(const std::string& name,
+                                    const LoweredTensor& tensor) {
+  const auto& [dtype, shape] = tensor.type;
+  if (tensor.pieces.empty()) {  // It has no elements, and so no holders.
+    return AddStored({name, dtype, Layout::Whole(shape, GlobalRank(0))},
+                     {-1, &tensor});
+  }
+  const int first = tensor.pieces.front().source;
+  const Layout& held = given_[first].tensor->layout();
+  if (IsElementwise(tensor, held.shape()))
+    return AddStored({name, dtype, held}, {first, &tensor});
+
+  // The ranks that have a part of it, or of its first piece, may write it.
+  std::vector<GlobalRank> writers;
+  for (const LocalTensor& local : held.tiling().locals) {
+    if (writers.empty() || writers.back() != local.rank)
+      writers.push_back(local.rank);
+  }
+  SHARDKIT_ASSIGN_OR_RETURN(Layout layout, Layout::Replicated(shape, writers));
+  return AddStored({name, dtype, std::move(layout),
+                    static_cast<int>(tensor.copies.size()), /*held=*/false},
+                   {-1, &tensor});
+}
+
+std::vector<std::string> SaveSource::Warnings() const {
+  std::vector<std::string> warnings;
+  if (!lowered_) return warnings;
+  for (const std::string& name : lowered_->dropped) {
+    warnings.push_back(absl::StrCat("tensor ", Quote(name),
+                                    " is not saved, since the mapping drops it"));
+  }
+  for (const std::string& rule : lowered_->unmatched_rules)
+    warnings.push_back(absl::StrCat(rule, " matches no tensor"));
+  return warnings;
 }
 
 void SaveSource::Describe(Signature& signature) const {
@@ -33,11 +158,16 @@ void SaveSource::Describe(Signature& signature) const {
     signature.Add("the shape", tensor->shape().dims());
     DescribeLayout(signature, "the layout", tensor->layout());
   }
+  signature.SetSubject("");
+  signature.Add("the hash of `mapping`, `originals` and `dtype`",
+                lowered_ ? static_cast<int64_t>(FingerprintOf(*lowered_)) : 0);
 }
 
 absl::Status SaveSource::ReadHeldBox(const std::string& name, const Box& box,
                                      Sink sink) const {
-  const DistributedTensor& tensor = *GivenFor(Find(name)).tensor;
+  if (box.num_elements() == 0) return absl::OkStatus();
+  const TensorToSave& stored = Find(name);
+  const DistributedTensor& tensor = *given_[OriginOf(stored).given].tensor;
   const Tiling& tiling = tensor.layout().tiling();
   for (const Holding& holding : tiling.HoldingsOf(tensor.rank())) {
     const Tile& tile = tiling.tiles[holding.tile];
@@ -46,9 +176,11 @@ absl::Status SaveSource::ReadHeldBox(const std::string& name, const Box& box,
     const absl::StatusOr<Tensor> view =
         tensor.local_tensors()[holder.local].Slice(
             {holder.local_offsets, box.sizes});
-    return view.ok() ? sink(*view) : AboutTensor(name, view.status());
+    if (!view.ok()) return AboutTensor(name, view.status());
+    return stored.dtype == view->dtype() ? sink(*view)
+                                         : CastToSink(*view, stored.dtype, sink);
   }
-  return absl::OkStatus();  // An empty tensor has no tiles.
+  return AboutTensor(name, absl::InternalError("this rank lacks its box"));
 }
 
 }  // namespace shardkit::internal

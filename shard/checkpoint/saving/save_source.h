@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,23 +12,46 @@
 #include "shardkit/collectives/call/signature.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/shard/checkpoint/format/safetensors/file_writer.h"
+#include "shardkit/shard/checkpoint/save.h"
 #include "shardkit/shard/checkpoint/write/save_plan.h"
 #include "shardkit/shard/distributed_tensor.h"
+#include "shardkit/shard/mapping/lowering.h"
 
 namespace shardkit::internal {
 
-// The tensors that a save stores, and where their data comes from. It borrows
-// the caller's tensors.
+// The tensors that a save stores, and how each is made of those that it was
+// given, which it borrows.
 class SaveSource {
  public:
-  // Checks the tensors, and stores them as they are.
+  struct Origin {
+    // The given tensor that it is, but for its name and dtype; or else -1.
+    int given = -1;
+    // Its pieces, whose sources index given(), unless nothing is converted.
+    const LoweredTensor* lowered = nullptr;
+  };
+
+  // Checks the tensors, and converts them as the options say. It comes first.
+  absl::Status AddConverted(const ProcessGroup& group,
+                            absl::Span<const NamedTensor> tensors,
+                            const SaveOptions& options);
+
+  // Checks more tensors, which are stored as they are.
   absl::Status Add(const ProcessGroup& group,
                    absl::Span<const NamedTensor> tensors);
 
+  const std::vector<NamedTensor>& given() const { return given_; }
   const std::vector<TensorToSave>& stored() const { return stored_; }
+
   const TensorToSave& Find(const std::string& name) const {
     return stored_[index_.at(name)];
   }
+  const Origin& OriginOf(const TensorToSave& stored) const {
+    return origins_[&stored - stored_.data()];
+  }
+
+  // What the caller should know: originals that are not stored, and unused
+  // rules.
+  std::vector<std::string> Warnings() const;
 
   // What must be equal on all ranks.
   void Describe(Signature& signature) const;
@@ -36,14 +60,16 @@ class SaveSource {
   absl::Status ReadHeldBox(const std::string& name, const Box& box,
                            Sink sink) const;
 
-  const NamedTensor& GivenFor(const TensorToSave& stored) const {
-    return given_[&stored - stored_.data()];
-  }
-
  private:
+  absl::Status AddGiven(const ProcessGroup& group, const NamedTensor& given);
+  absl::Status AddStored(TensorToSave tensor, Origin origin);
+  absl::Status AddLowered(const std::string& name, const LoweredTensor& tensor);
+
   std::vector<NamedTensor> given_;
+  std::optional<LoweredMapping> lowered_;
   std::vector<TensorToSave> stored_;
-  std::map<std::string, size_t> index_;  // Into `stored_`.
+  std::vector<Origin> origins_;          // One for each of `stored_`.
+  std::map<std::string, size_t> index_;  // Into both.
 };
 
 }  // namespace shardkit::internal

@@ -64,6 +64,7 @@ absl::StatusOr<Layout> RegroupedLayout(DType dtype, const Shape& shape,
   }
 
   candidates.resize(writers);
+  if (shape.ndim() == 0) return Layout::Whole(shape, candidates.front());
   std::sort(candidates.begin(), candidates.end());
   SHARDKIT_ASSIGN_OR_RETURN(const Mesh mesh,
                             Mesh::Create({writers}, {}, std::move(candidates)));

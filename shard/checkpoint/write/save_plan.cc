@@ -28,11 +28,7 @@ int64_t ChooseBlockBytes(double total_bytes) {
 }
 
 absl::Status CheckTensorSavable(const TensorToSave& tensor) {
-  if (tensor.layout.tiling().addends > 1) {
-    return Invalid(
-        "it is Partial, so its ranks hold addends and not its value; "
-        "Redistribute it to Shard or Replicate first");
-  }
+  SHARDKIT_RETURN_IF_ERROR(CheckNotPartial(tensor.layout));
   if (tensor.dtype == DType::kC128)
     return Invalid("safetensors has no C128 dtype");
   if (tensor.name == "__metadata__")
@@ -46,6 +42,13 @@ double BytesIn(const Box& box, DType dtype) {
 }
 
 }  // namespace
+
+absl::Status CheckNotPartial(const Layout& layout) {
+  if (layout.tiling().addends == 1) return absl::OkStatus();
+  return Invalid(
+      "it is Partial, so its ranks hold addends and not its value; "
+      "Redistribute it to Shard or Replicate first");
+}
 
 absl::Status CheckSavable(absl::Span<const TensorToSave> tensors,
                           const std::map<std::string, std::string>& metadata) {
@@ -73,7 +76,7 @@ absl::StatusOr<SavePlan> SavePlan::Create(
 
   for (const TensorToSave& tensor : tensors) {
     const absl::Status status =
-        plan.AddAsHeld(tensor) ? absl::OkStatus() : plan.AddRegrouped(tensor);
+        tensor.held && plan.AddAsHeld(tensor) ? absl::OkStatus() : plan.AddRegrouped(tensor);
     if (!status.ok()) return Annotate(status, "tensor ", Quote(tensor.name));
     plan.manifest_.tensors[tensor.name] = {tensor.dtype, tensor.layout.shape()};
   }

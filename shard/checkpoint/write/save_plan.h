@@ -24,7 +24,12 @@ struct TensorToSave {
   Layout layout;
   // How many further copies of it are fetched, to be compared with the first.
   int copies = 0;
+  // If false, it is made of other tensors' pieces and must be regrouped.
+  // `layout` then says only which ranks may write it.
+  bool held = true;
 };
+
+absl::Status CheckNotPartial(const Layout& layout);
 
 // Returns InvalidArgument for a Partial tensor, for what safetensors cannot
 // hold, and for a reserved key.

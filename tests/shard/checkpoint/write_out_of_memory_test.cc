@@ -60,7 +60,8 @@ class WriteOutOfMemory : public InScratch {
     EXPECT_GT(index, 10);
   }
 
-  void FailEachAllocationOfSave(int victim) {
+  void FailEachAllocationOfSave(int victim,
+ const SaveOptions& options = {{{"step", "2"}}}, const TensorDict& stored = Model(100)) {
     OnRanks(3, [&](const ProcessGroup& group) {
       const auto spread = [&](int64_t first) {
         const auto rule = [](const std::string& name, const TensorType&) {
@@ -69,7 +70,6 @@ class WriteOutOfMemory : public InScratch {
         return DistributeTensors(group, Model(first), rule).value();
       };
       const DTensorDict next = spread(100);
-      const SaveOptions options = {{{"step", "2"}}};
       ASSERT_OK(SaveCheckpoint(group, path_, spread(0)));
       const std::set<std::string> before = Snapshot(path_);
       const bool fails = group.rank().value() == victim;
@@ -90,13 +90,28 @@ class WriteOutOfMemory : public InScratch {
       }
       EXPECT_OK(status);
     });
-    EXPECT_TRUE(Holds(path_, Model(100)));
+    EXPECT_TRUE(Holds(path_, stored));
   }
 };
 
 TEST_F(WriteOutOfMemory, SaveOnTheFirstRank) { FailEachAllocationOfSave(0); }
 TEST_F(WriteOutOfMemory, SaveOnAnotherWriter) { FailEachAllocationOfSave(1); }
 TEST_F(WriteOutOfMemory, SaveOnARankWithNoData) { FailEachAllocationOfSave(2); }
+
+TEST_F(WriteOutOfMemory, SaveBackwardsToHuggingFace) {
+  SaveOptions options;
+  options.format = SaveFormat::kHuggingFace;
+  options.max_file_bytes = 1;
+  options.mapping = *Mapping::Create(
+      {Mapping::Rule({"a", "b"}, {"regrouped, with a long name"}).Concat(0)});
+  const TensorDict stored = {{"a", Iota({6, 2}, 100)},
+                             {"b", Iota({10, 2}, 112)},
+                             {"rows", Iota({3}, 100)}};
+  for (const auto& [name, tensor] : stored)
+    options.originals[name] = tensor.type();
+  for (const int victim : {0, 1})
+    FailEachAllocationOfSave(victim, options, stored);
+}
 
 TEST_F(WriteOutOfMemory, WriteSafetensors) {
   std::filesystem::create_directory(path_);
