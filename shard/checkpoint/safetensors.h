@@ -25,7 +25,7 @@ struct SafetensorsFile {
 // Every error names the file, and the tensor if one is at fault:
 //  - NotFound, PermissionDenied and the like if it cannot be opened or read.
 //  - InvalidArgument if it is something else: a directory, a pipe, a Git LFS
-//    pointer, a PyTorch pickle, a GGUF file.
+//    pointer, a GGUF file, or one of PyTorch's, which Checkpoint::Open reads.
 //  - DataLoss if it is damaged: cut short, with bytes that no tensor or two
 //    tensors claim, a repeated name, a shape that contradicts its byte range,
 //    or a header that is malformed, over 100,000,000 bytes or over 64 levels

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -84,33 +83,6 @@ struct Catalog {
   // sparse tensor". They are not in `tensors`, and a warning names them.
   std::map<std::string, std::string> unsupported;
   std::vector<std::string> warnings;
-};
-
-// Joins the headers of a checkpoint's files, and returns DataLoss unless they
-// agree with each other and with the manifest. Touches no file.
-class CatalogBuilder {
- public:
-  // `manifest` may be null, and must outlive the builder.
-  CatalogBuilder(std::string directory, const Manifest* manifest);
-
-  // It is for the caller to name the file in an error.
-  absl::Status AddFile(const std::string& name, FileHeader file);
-
-  absl::StatusOr<Catalog> Finish() &&;
-
- private:
-  absl::Status CheckAgainstManifest(const std::string& name,
-                                    const FileHeader& file) const;
-  absl::Status AddShard(const SafetensorsEntry& entry, StoredShard shard);
-  void MergeMetadata(std::map<std::string, std::string> metadata);
-  absl::Status SetShape(const std::string& name, StoredTensor& tensor) const;
-  absl::Status CheckTiling(StoredTensor& tensor) const;
-  std::string Describe(const StoredShard& shard) const;
-  std::string DescribeGaps(const StoredTensor& tensor) const;
-
-  const Manifest* manifest_;
-  Catalog catalog_;
-  std::set<std::string> disputed_keys_;
 };
 
 // Whether the format itself uses this key of a file's metadata.

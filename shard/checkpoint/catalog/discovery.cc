@@ -4,231 +4,292 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <map>
 #include <optional>
 #include <set>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/shard/checkpoint/catalog/distributed.h"
+#include "shardkit/shard/checkpoint/catalog/follow_index.h"
+#include "shardkit/shard/checkpoint/catalog/join_files.h"
 #include "shardkit/shard/checkpoint/catalog/take_state.h"
+#include "shardkit/shard/checkpoint/catalog/unfinished_save.h"
+#include "shardkit/shard/checkpoint/catalog/weights_name.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
-#include "shardkit/shard/checkpoint/format/hugging_face/model_index.h"
-#include "shardkit/shard/checkpoint/format/json.h"
-#include "shardkit/shard/checkpoint/format/pytorch/sharding_info.h"
-#include "shardkit/shard/checkpoint/format/safetensors/file_header.h"
 #include "shardkit/shard/checkpoint/format/shardkit/manifest.h"
 #include "shardkit/shard/checkpoint/format/shardkit/save_links.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
 #include "shardkit/shard/checkpoint/io/file.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 
+// docs/checkpoint_formats.md lists the rules. A `directory` here is empty or
+// ends in a slash, and `names` are all that it holds.
 namespace shardkit::internal {
 namespace {
 
-// A `directory` here is empty or ends in a slash, and `Names` are sorted.
-using Names = std::vector<std::string>;
+constexpr char kTorchModelName[] = "pytorch_model.bin";
+constexpr char kTorchIndexName[] = "pytorch_model.bin.index.json";
+constexpr char kNotUsual[] = "they are not named like a part of the model";
 
-bool Has(const Names& names, const std::string& name) {
-  return std::binary_search(names.begin(), names.end(), name);
+absl::Status NotYetSaved(const std::string& save) {
+  return Invalid(
+      "there is no checkpoint yet: a save to this directory was interrupted, "
+      "or is still under way; saving again removes what it left in ",
+      Quote(save));
 }
 
-template <typename Predicate>
-Names Select(const Names& names, Predicate predicate) {
-  Names selected;
-  for (const std::string& name : names) {
-    if (predicate(name)) selected.push_back(name);
-  }
-  return selected;
+absl::Status Ambiguous(const std::string& one, const std::string& other,
+                       absl::string_view what) {
+  return Invalid("both ", Quote(one), " and ", Quote(other), " are ", what,
+                 "; pass the path of one");
 }
 
-absl::StatusOr<std::string> ReadJson(const std::string& path) {
-  SHARDKIT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  if (file.size() > kMaxJsonBytes) {
-    return Damaged("it has ", file.size(), " bytes, over the limit of ",
-                   kMaxJsonBytes);
-  }
-  SHARDKIT_ASSIGN_OR_RETURN(std::string json, file.ReadString(0, file.size()));
-  if (absl::StartsWith(json, "version https://git-lfs")) {
-    return Invalid(
-        "this is a Git LFS pointer; fetch the real file with `git lfs pull`");
-  }
-  return json;
-}
-
-template <typename T>
-absl::StatusOr<T> ParseFile(const std::string& directory,
-                            const std::string& name,
-                            absl::StatusOr<T> (*parse)(absl::string_view)) {
-  const absl::StatusOr<std::string> json = ReadJson(directory + name);
-  absl::StatusOr<T> parsed = json.ok() ? parse(*json) : json.status();
-  if (parsed.ok()) return parsed;
-  return Annotate(parsed.status(), "file ", Quote(name));
-}
-
-absl::Status AddFile(CatalogBuilder& builder, const std::string& directory,
-                     const std::string& name) {
-  absl::StatusOr<FileHeader> file = ReadFileHeader(directory + name);
-  if (absl::IsNotFound(file.status())) {
-    return Damaged("the file ", Quote(name),
-                   " is missing, or is a broken link");
-  }
-  if (!file.ok()) return Annotate(file.status(), "file ", Quote(name));
-  return Annotate(builder.AddFile(name, std::move(*file)), "file ",
-                  Quote(name));
-}
-
-// Adds to the error for a `missing` file which tensor is incomplete without it.
-absl::Status AddLostTensor(const absl::Status& missing,
-                           CatalogBuilder builder) {
-  const absl::Status lost = std::move(builder).Finish().status();
-  if (lost.ok() || absl::IsResourceExhausted(lost)) return missing;
-  return Damaged(missing.message(), ": ", lost.message());
+absl::Status NotListedIn(absl::string_view list, const std::string& name) {
+  return Damaged("the file ", Quote(name), " is not in ", list,
+                 ", so one of the two is stale; move it elsewhere");
 }
 
 absl::StatusOr<Catalog> OpenWithManifest(const std::string& directory,
-                                         const Names& names) {
-  SHARDKIT_ASSIGN_OR_RETURN(const Manifest manifest,
-                            ParseFile(directory, kManifestName, ParseManifest));
-  for (const std::string& name : Select(names, IsCheckpointName)) {
-    if (name == kManifestName || manifest.files.count(name) > 0) continue;
-    return Damaged("the file ", Quote(name), " is not in ", kManifestName,
-                   ", so one of the two is stale; move it elsewhere");
+                                         const FileNames& names) {
+  SHARDKIT_ASSIGN_OR_RETURN(
+      const Manifest manifest,
+      ParseJsonFile(directory, kManifestName, ParseManifest));
+  for (const std::string& name : SelectNames(names, IsCheckpointName)) {
+    if (name != kManifestName && manifest.files.count(name) == 0)
+      return NotListedIn(kManifestName, name);
   }
   CatalogBuilder builder(directory, &manifest);
   absl::Status missing;
   for (const auto& [name, file] : manifest.files) {
-    if (Has(names, name)) {
-      SHARDKIT_RETURN_IF_ERROR(AddFile(builder, directory, name));
+    if (HasName(names, name)) {
+      SHARDKIT_RETURN_IF_ERROR(AddNamedFile(builder, directory, name));
     } else {
       missing.Update(Damaged("the file ", Quote(name), " is missing"));
     }
   }
   if (!missing.ok()) return AddLostTensor(missing, std::move(builder));
-  return std::move(builder).Finish();
+  SHARDKIT_ASSIGN_OR_RETURN(Catalog catalog, std::move(builder).Finish());
+  WarnOfOtherWeights(names, absl::StrCat(kManifestName, " does not list them"),
+                     catalog);
+  return catalog;
 }
 
-absl::StatusOr<Catalog> OpenWithIndex(const std::string& directory,
-                                      const std::string& index_name) {
-  SHARDKIT_ASSIGN_OR_RETURN(const ModelIndex index,
-                            ParseFile(directory, index_name, ParseModelIndex));
-  std::map<std::string, std::string> first_tensors;
-  for (const auto& [tensor, file] : index)
-    first_tensors.try_emplace(file, tensor);
-  CatalogBuilder builder(directory, nullptr);
-  for (const auto& [file, tensor] : first_tensors) {
-    const absl::Status status = AddFile(builder, directory, file);
-    if (!status.ok())
-      return Annotate(status, "following the index to tensor ", Quote(tensor));
+// Returns an error if the index does not list one of `rivals`: a whole model,
+// or per-rank files. No reader could tell which are the newer.
+absl::StatusOr<Catalog> FollowUsualIndex(const std::string& directory,
+                                         const FileNames& names,
+                                         const std::string& index,
+                                         const FileNames& rivals) {
+  SHARDKIT_ASSIGN_OR_RETURN(Catalog catalog,
+                            FollowIndex(directory, names, index));
+  std::set<absl::string_view> listed;
+  for (const StoredFile& file : catalog.files) listed.insert(file.name);
+  for (const std::string& name : rivals) {
+    if (HasName(names, name) && listed.count(name) == 0)
+      return NotListedIn(index, name);
   }
-  SHARDKIT_ASSIGN_OR_RETURN(Catalog catalog, std::move(builder).Finish());
-  for (const auto& [tensor, file] : index) {
-    const auto found = catalog.tensors.find(tensor);
-    if (found == catalog.tensors.end() ||
-        catalog.files[found->second.shards.front().file].name != file) {
-      return Damaged(Quote(index_name), " puts tensor ", Quote(tensor), " in ",
-                     Quote(file), ", which lacks it; one of the two is stale");
+  return catalog;
+}
+
+// The only index, or else the only one that is not of a variant.
+absl::StatusOr<Catalog> FollowOneOf(const std::string& directory,
+                                    const FileNames& names,
+                                    const FileNames& indexes) {
+  const FileNames plain = SelectNames(indexes, [](const std::string& index) {
+    return ModelOfIndex(index).variant.empty();
+  });
+  const FileNames& choice = plain.empty() ? indexes : plain;
+  if (choice.size() > 1) return Ambiguous(choice[0], choice[1], "indexes");
+  return FollowIndex(directory, names, choice[0]);
+}
+
+absl::StatusOr<Catalog> JoinChosenFiles(const std::string& directory,
+                                        const FileNames& names,
+                                        const FileNames& files) {
+  SHARDKIT_ASSIGN_OR_RETURN(Catalog catalog, JoinFiles(directory, files));
+  WarnOfOtherWeights(names, kNotUsual, catalog);
+  for (const std::string& index : SelectNames(names, IsIndexName)) {
+    const WeightsName model = ModelOfIndex(index);
+    if (std::any_of(files.begin(), files.end(), [&](const std::string& file) {
+          return WeightsName(file).IsOfSameModel(model);
+        })) {
+      SHARDKIT_RETURN_IF_ERROR(CheckAgainstIndex(index, catalog));
     }
   }
   return catalog;
 }
 
-// Returns an error if the directory has weights that its index does not list: a
-// whole model, or per-rank files. No reader could tell which are the newer.
-// Numbered parts that an earlier model left behind are harmless.
-absl::Status CheckNoRival(const Catalog& indexed, const Names& usual) {
-  std::set<absl::string_view> listed;
-  for (const StoredFile& file : indexed.files) listed.insert(file.name);
-  for (const std::string& name : usual) {
-    if ((name != kModelName && !IsRankFile(name)) || listed.count(name) > 0)
-      continue;
-    return Damaged("the file ", Quote(name), " is not in ", kIndexName,
-                   ", so one of the two is stale; move it elsewhere");
-  }
-  return absl::OkStatus();
-}
-
-// Without an index, only the names show that a part of a model is missing.
-absl::Status CheckNumbering(const Names& files) {
-  for (const std::string& name : files) {
-    const std::optional<NumberedName> part = NumberedName::Parse(name);
-    if (!part || IsRankFile(name)) continue;
-    for (const int number : {part->number - 1, part->number + 1}) {
-      const std::string next =
-          NumberedName{part->stem, number, part->count}.ToString();
-      if (number >= 1 && number <= part->count && !Has(files, next)) {
-        return Damaged("the file ", Quote(next), " is missing");
-      }
+// Files of any names make one model, unless some are variants of others.
+absl::StatusOr<Catalog> OpenOtherSafetensors(const std::string& directory,
+                                             const FileNames& names,
+                                             const FileNames& indexes) {
+  const FileNames files = SelectNames(names, IsSafetensorsName);
+  absl::StatusOr<Catalog> all = JoinChosenFiles(directory, names, files);
+  if (all.ok() || absl::IsResourceExhausted(all.status())) return all;
+  const FileNames plain = WithoutVariants(files);
+  if (plain.size() < files.size())
+    return JoinChosenFiles(directory, names, plain);
+  const WeightsName first(files.front());
+  for (const std::string& file : files) {
+    const WeightsName other(file);
+    if (other.stem == first.stem && other.variant != first.variant &&
+        (IsUsualVariant(first.variant) || IsUsualVariant(other.variant))) {
+      return Ambiguous(files.front(), file,
+                       "variants of the model, and there is no default");
     }
   }
-  return absl::OkStatus();
+  // The index of the one variant may say which copies of its tensors count.
+  if (indexes.size() != 1 || ModelOfIndex(indexes[0]).variant.empty())
+    return all;
+  return FollowIndex(directory, names, indexes[0]);
 }
 
-absl::Status ExplainAbsence(const Names& names) {
-  if (names.empty())
-    return Invalid("the directory is empty; expected *.safetensors files");
-  for (const std::string& name : names) {
-    if (!absl::StartsWith(name, kSavePrefix)) continue;
-    return Invalid(
-        "there is no checkpoint yet: a save to this directory was interrupted, "
-        "or is still under way; saving again removes what it left in ",
-        Quote(name));
+// None if the directory has nothing of that format.
+std::optional<absl::StatusOr<Catalog>> OpenSafetensors(
+    const std::string& directory, const FileNames& names) {
+  if (HasName(names, kManifestName)) return OpenWithManifest(directory, names);
+  if (HasName(names, kIndexName)) {
+    FileNames rivals = SelectNames(names, IsRankFile);
+    rivals.insert(rivals.begin(), kModelName);
+    return FollowUsualIndex(directory, names, kIndexName, rivals);
   }
+  const FileNames usual = SelectNames(names, IsCheckpointName);
+  if (!usual.empty()) return JoinChosenFiles(directory, names, usual);
+
+  const FileNames indexes = SelectNames(names, [](const std::string& name) {
+    return IsIndexName(name) && absl::StrContains(name, ".safetensors");
+  });
+  // A download often has the indexes of variants whose files it left out.
+  const FileNames binding = SelectNames(indexes, [](const std::string& name) {
+    return absl::EndsWith(name, kIndexSuffix);
+  });
+  if (!binding.empty()) return FollowOneOf(directory, names, binding);
+  if (std::none_of(names.begin(), names.end(), IsSafetensorsName))
+    return std::nullopt;
+  return OpenOtherSafetensors(directory, names, indexes);
+}
+
+absl::Status ExplainAbsence(const FileNames& names) {
   for (const std::string& name : names) {
-    for (const char* suffix : {".bin", ".pt", ".pth", ".ckpt", ".distcp"}) {
-      if (!absl::EndsWith(name, suffix)) continue;
-      return Invalid("there is no *.safetensors file, and ", Quote(name),
-                     " is named like a PyTorch pickle; convert it to "
-                     "safetensors with PyTorch");
+    if (IsTorchName(name)) {
+      return Invalid("the directory has no weights; to read ", Quote(name),
+                     ", pass its path");
     }
     if (absl::EndsWith(name, ".gguf")) {
       return Invalid("there is no *.safetensors file, and ", Quote(name),
                      " is named like a GGUF model");
     }
   }
-  return Invalid("the directory has no *.safetensors file");
+  return Invalid("the directory ",
+                 names.empty() ? "is empty" : "has no weights",
+                 "; expected *.safetensors files, or PyTorch's .metadata, "
+                 "*.bin or *.pt");
+}
+
+// Unlike safetensors, files from torch.save are joined only if their names say
+// so: a directory of them is as often one for each epoch.
+absl::StatusOr<Catalog> OpenTorchFiles(const std::string& directory,
+                                       const FileNames& names) {
+  if (HasName(names, kTorchIndexName)) {
+    return FollowUsualIndex(directory, names, kTorchIndexName,
+                            {kTorchModelName});
+  }
+  FileNames files = WithoutVariants(SelectNames(names, [](const auto& name) {
+    return IsTorchName(name) && !IsTrainerFile(name);
+  }));
+  if (FileNames usual = SelectNames(files,
+                                    [](const std::string& name) {
+                                      return WeightsName(name).IsOfSameModel(
+                                          WeightsName(kTorchModelName));
+                                    });
+      !usual.empty()) {
+    return JoinChosenFiles(directory, names, usual);
+  }
+  if (files.empty()) return ExplainAbsence(names);
+  const WeightsName model(files.front());
+  for (const std::string& index : SelectNames(names, IsIndexName)) {
+    const WeightsName indexed = ModelOfIndex(index);
+    if (std::any_of(files.begin(), files.end(), [&](const std::string& file) {
+          return WeightsName(file).IsOfSameModel(indexed);
+        })) {
+      return FollowIndex(directory, names, index);
+    }
+  }
+  for (const std::string& file : files) {
+    if (WeightsName(file).IsOfSameModel(model)) continue;
+    if (const auto dump = DescribeRankDump(files)) return Invalid(*dump);
+    return Ambiguous(files.front(), file, "named like checkpoints");
+  }
+  return JoinChosenFiles(directory, names, files);
+}
+
+absl::StatusOr<FileNames> ListCheckpointDirectory(
+    const std::string& directory) {
+  SHARDKIT_ASSIGN_OR_RETURN(const FileNames names,
+                            ListDirectory(directory + "."));
+  return SelectNames(names, [&](const std::string& name) {
+    return !IsStandIn(directory, name);
+  });
 }
 
 absl::StatusOr<Catalog> OpenDirectory(const std::string& directory) {
-  SHARDKIT_ASSIGN_OR_RETURN(Names names, ListDirectory(directory + "."));
-  names = Select(names, [&](const std::string& name) {
-    return !IsStandIn(directory, name);
+  SHARDKIT_ASSIGN_OR_RETURN(const FileNames names,
+                            ListCheckpointDirectory(directory));
+  const FileNames saves = SelectNames(names, [](const std::string& name) {
+    return absl::StartsWith(name, kSavePrefix);
   });
-  if (Has(names, kManifestName)) return OpenWithManifest(directory, names);
-  const Names usual = Select(names, IsCheckpointName);
-  if (Has(names, kIndexName)) {
-    SHARDKIT_ASSIGN_OR_RETURN(Catalog catalog,
-                              OpenWithIndex(directory, kIndexName));
-    SHARDKIT_RETURN_IF_ERROR(CheckNoRival(catalog, usual));
-    return catalog;
+  for (const std::string& save : saves) {
+    SHARDKIT_ASSIGN_OR_RETURN(const auto files,
+                              UncommittedFiles(directory, save));
+    if (!files.empty()) return NotYetSaved(save);
   }
-
-  const Names indexes = Select(names, [](const std::string& name) {
-    return absl::StrContains(name, ".safetensors") &&
-           absl::EndsWith(name, kIndexSuffix) && !absl::StartsWith(name, "._");
-  });
-  if (usual.empty() && indexes.size() == 1)
-    return OpenWithIndex(directory, indexes[0]);
-  if (usual.empty() && indexes.size() > 1) {
-    return Invalid("both ", Quote(indexes[0]), " and ", Quote(indexes[1]),
-                   " are indexes; pass the path of one");
+  const bool has_distcp =
+      std::any_of(names.begin(), names.end(), IsDcpDataName);
+  if (auto catalog = OpenSafetensors(directory, names)) {
+    if (catalog->ok() && has_distcp) {
+      (*catalog)->warnings.emplace_back(
+          "the directory's .distcp files are left out, as it has safetensors "
+          "too; to read them, pass the path of their .metadata");
+    }
+    return *std::move(catalog);
   }
-
-  const Names files = usual.empty() ? Select(names, IsSafetensorsName) : usual;
-  if (files.empty()) return ExplainAbsence(names);
-  SHARDKIT_RETURN_IF_ERROR(CheckNumbering(files));
-  CatalogBuilder builder(directory, nullptr);
-  for (const std::string& name : files) {
-    SHARDKIT_RETURN_IF_ERROR(AddFile(builder, directory, name));
+  if (!saves.empty()) return NotYetSaved(saves.front());
+  if (has_distcp || HasName(names, kDcpMetadataName) ||
+      std::any_of(names.begin(), names.end(), IsDcpRankMetadataName)) {
+    return OpenDistributed(directory, names);
   }
-  return std::move(builder).Finish();
+  return OpenTorchFiles(directory, names);
 }
 
-absl::StatusOr<Catalog> Open(const std::string& path) {
+absl::StatusOr<Catalog> OpenOneFile(const std::string& directory,
+                                    const FileNames& names,
+                                    const std::string& name) {
+  SHARDKIT_ASSIGN_OR_RETURN(const InputFile file,
+                            InputFile::Open(directory + name));
+  CatalogBuilder builder(directory, nullptr);
+  const absl::Status added =
+      IsDcpDataName(name) ? absl::OkStatus() : AddOpenFile(builder, name, file);
+  // Opened alone, the first rank's file would seem to hold whole, smaller
+  // tensors.
+  if (IsDcpDataName(name) || (IsRankFile(name) && builder.has_offsets())) {
+    return Invalid(
+        "this is one rank's part of a checkpoint; pass its directory");
+  }
+  SHARDKIT_RETURN_IF_ERROR(added);
+  SHARDKIT_ASSIGN_OR_RETURN(Catalog catalog, std::move(builder).Finish());
+  const FileNames alike = SelectNames(names, [&](const std::string& other) {
+    return DifferOnlyInNumbers(name, other);
+  });
+  if (const auto dump = DescribeRankDump(alike))
+    catalog.warnings.push_back("only one rank's file is read: " + *dump);
+  return catalog;
+}
+
+absl::StatusOr<Catalog> OpenPath(const std::string& path) {
   SHARDKIT_RETURN_IF_ERROR(CheckPath(path));
   struct stat info = {};
   if (stat(path.c_str(), &info) != 0)
@@ -239,17 +300,18 @@ absl::StatusOr<Catalog> Open(const std::string& path) {
   const std::string directory = path.substr(0, path.rfind('/') + 1);
   const std::string name = path.substr(directory.size());
   if (name == kManifestName) return OpenDirectory(directory);
-  if (absl::EndsWith(name, kIndexSuffix)) return OpenWithIndex(directory, name);
-  SHARDKIT_ASSIGN_OR_RETURN(FileHeader file, ReadFileHeader(path));
-  // Opened alone, the first rank's file would seem to hold whole, smaller
-  // tensors.
-  if (IsRankFile(name) && file.header.metadata.count(kShardingInfoKey) > 0) {
-    return Invalid(
-        "this is one rank's part of a checkpoint; pass its directory");
+  // A file may be readable where its directory cannot be listed.
+  absl::StatusOr<FileNames> listed = ListCheckpointDirectory(directory);
+  if (absl::IsResourceExhausted(listed.status())) return listed.status();
+  FileNames names = std::move(listed).value_or(FileNames{name});
+  if (name == kDcpMetadataName) return OpenDistributed(directory, names);
+  if (IsDcpRankMetadataName(name)) {
+    return OpenDistributed(directory, SelectNames(names, [](const auto& other) {
+                             return other != kDcpMetadataName;
+                           }));
   }
-  CatalogBuilder builder(directory, nullptr);
-  SHARDKIT_RETURN_IF_ERROR(builder.AddFile(name, std::move(file)));
-  return std::move(builder).Finish();
+  if (IsIndexName(name)) return FollowIndex(directory, names, name);
+  return OpenOneFile(directory, names, name);
 }
 
 }  // namespace
@@ -257,7 +319,7 @@ absl::StatusOr<Catalog> Open(const std::string& path) {
 absl::StatusOr<Catalog> OpenCatalog(const std::string& path) {
   absl::StatusOr<Catalog> catalog =
       CatchExceptions([&]() -> absl::StatusOr<Catalog> {
-        SHARDKIT_ASSIGN_OR_RETURN(Catalog found, Open(path));
+        SHARDKIT_ASSIGN_OR_RETURN(Catalog found, OpenPath(path));
         SHARDKIT_RETURN_IF_ERROR(TakeTrainingState(found));
         return found;
       });

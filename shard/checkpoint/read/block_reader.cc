@@ -5,8 +5,10 @@
 #include <utility>
 
 #include "absl/strings/string_view.h"
+#include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
+#include "shardkit/shard/checkpoint/format/torch_save/torch_file.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 
@@ -14,8 +16,35 @@ namespace shardkit::internal {
 namespace {
 
 constexpr int64_t kMaxKeptBytes = 64 << 20;
+constexpr size_t kMaxLocated = 4096;
 
 }  // namespace
+
+absl::StatusOr<const StoredShard*> BlockReader::Locate(const StoredShard& shard,
+                                                       DType dtype) {
+  if (shard.archive_bytes == 0) return &shard;
+  if (const auto found = located_.find(&shard); found != located_.end())
+    return &found->second;
+  SHARDKIT_ASSIGN_OR_RETURN(const InputFile* file, File(shard.file));
+  absl::StatusOr<TorchTensor> tensor =
+      ReadTorchChunk(FilePart(*file, shard.position, shard.archive_bytes));
+  absl::Status status = tensor.status();
+  if (status.ok() && !tensor->unsupported.empty()) {
+    status = absl::UnimplementedError("it is " + tensor->unsupported);
+  } else if (status.ok() &&
+             (tensor->dtype != dtype ||
+              tensor->shape.dims() != absl::MakeConstSpan(shard.box.sizes))) {
+    status = Damaged("it is ", DTypeName(tensor->dtype),
+                     tensor->shape.ToString(), ", but the metadata has ",
+                     DTypeName(dtype), DimsToString(shard.box.sizes));
+  }
+  SHARDKIT_RETURN_IF_ERROR(
+      Annotate(status, "the chunk at byte ", shard.position));
+  if (located_.size() == kMaxLocated) located_.clear();
+  StoredShard located = {shard.box, shard.file, tensor->position, shard.bytes};
+  located.strides = std::move(tensor->strides);
+  return &located_.emplace(&shard, std::move(located)).first->second;
+}
 
 absl::Status BlockReader::Read(const StoredShard& shard, int64_t begin,
                                int64_t end, std::byte* out) {

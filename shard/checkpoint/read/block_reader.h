@@ -13,6 +13,9 @@
 
 namespace shardkit::internal {
 
+// The disk reads whole pages, so skipping less would save nothing.
+inline constexpr int64_t kSkipBytes = 4096;
+
 // Reads ranges of bytes of a checkpoint's shards, and verifies any checksums.
 // It keeps a few files open, and is for one thread. Errors give only the cause.
 class BlockReader {
@@ -21,8 +24,14 @@ class BlockReader {
 
   explicit BlockReader(const Catalog& catalog) : catalog_(catalog) {}
 
-  // Reads the shard's bytes [begin, end). If the checkpoint has checksums, they
-  // must be whole blocks.
+  // The same shard, with the position and the strides of its elements. Most
+  // have those already; one in an archive does once that has been parsed and
+  // found to agree. The result is valid until the next call.
+  absl::StatusOr<const StoredShard*> Locate(const StoredShard& shard,
+                                            DType dtype);
+
+  // Reads a located shard's bytes [begin, end). If the checkpoint has
+  // checksums, they must be whole blocks.
   absl::Status Read(const StoredShard& shard, int64_t begin, int64_t end,
                     std::byte* out);
 
@@ -48,6 +57,7 @@ class BlockReader {
   const Catalog& catalog_;
   std::map<size_t, InputFile> open_;
   std::map<const StoredShard*, KeptBlock> kept_;
+  std::map<const StoredShard*, StoredShard> located_;
   int64_t bytes_read_ = 0;
 };
 

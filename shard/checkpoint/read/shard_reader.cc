@@ -10,6 +10,7 @@
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/byte_runs.h"
+#include "shardkit/shard/checkpoint/read/strided_reader.h"
 #include "shardkit/shard/spec/tiling.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tensor/kernels/byte_view.h"
@@ -18,10 +19,27 @@ namespace shardkit::internal {
 namespace {
 
 constexpr int64_t kWindowBytes = 512 << 10;
-// The disk reads whole pages, so skipping less would save nothing.
-constexpr int64_t kSkipBytes = 4096;
+// A slab of a transposed tensor takes a few elements from every stored row,
+// each with a system call. The larger it is, the fewer passes there are.
+constexpr int64_t kTransposedSlabBytes = 24 << 20;
 
 }  // namespace
+
+int64_t GoodSlabBytes(const Catalog& catalog, const std::string& name) {
+  const StoredTensor& tensor = catalog.TensorNamed(name);
+  const int64_t usual = std::max(kSlabBytes, 4 * catalog.block_bytes);
+  if (tensor.bytes <= usual) return usual;
+  BlockReader blocks(catalog);
+  // Reading it will report any error.
+  const absl::StatusOr<const StoredShard*> first =
+      blocks.Locate(tensor.shards.front(), tensor.dtype);
+  if (!first.ok() || (*first)->strides.empty()) return usual;
+  const Dims& strides = (*first)->strides;
+  const bool is_transposed =
+      strides.front() > 0 &&
+      strides.front() < *std::max_element(strides.begin(), strides.end());
+  return is_transposed ? kTransposedSlabBytes : usual;
+}
 
 // How far the part of one box that lies in one shard has been read.
 struct ShardReader::Cursor {
@@ -160,8 +178,11 @@ absl::Status ShardReader::ReadToHost(const std::string& name,
   std::vector<Cursor> cursors;
   for (auto next = overlaps.begin(); next != overlaps.end();) {
     const int index = next->first;
-    const StoredShard& shard = tensor.shards[index];
     const auto read = [&]() -> absl::Status {
+      SHARDKIT_ASSIGN_OR_RETURN(
+          const StoredShard* located,
+          blocks_.Locate(tensor.shards[index], tensor.dtype));
+      const StoredShard& shard = *located;
       cursors.clear();
       for (; next != overlaps.end() && next->first == index; ++next) {
         const Box& box = boxes[next->second];
@@ -169,17 +190,22 @@ absl::Status ShardReader::ReadToHost(const std::string& name,
         SHARDKIT_ASSIGN_OR_RETURN(
             const TensorView view,
             outs[next->second].Slice(RelativeTo(part, box.offsets)));
+        const Box inside = RelativeTo(part, shard.box.offsets);
+        if (!shard.strides.empty()) {
+          SHARDKIT_RETURN_IF_ERROR(
+              ReadStrided(blocks_, shard, inside, view, window_));
+          continue;
+        }
         SHARDKIT_ASSIGN_OR_RETURN(
-            ByteRuns runs, ByteRuns::Create(shard.box.sizes,
-                                            RelativeTo(part, shard.box.offsets),
-                                            tensor.dtype));
+            ByteRuns runs,
+            ByteRuns::Create(shard.box.sizes, inside, tensor.dtype));
         cursors.push_back({std::move(runs), ByteView(view)});
       }
       return ReadShard(shard, cursors, more_follow);
     };
     if (const absl::Status status = read(); !status.ok()) {
       return Annotate(status, "reading tensor ", Quote(name), " from ",
-                      Quote(catalog_.PathOf(shard.file)));
+                      Quote(catalog_.PathOf(tensor.shards[index].file)));
     }
   }
   return absl::OkStatus();
@@ -230,10 +256,12 @@ absl::Status ShardReader::ForEachSlab(
     const std::string& name, const Box& box,
     absl::FunctionRef<absl::Status(const Box&, const ConstTensorView&)>
         consume) {
-  return ForEachSlab(name, absl::MakeConstSpan(&box, 1),
-                     [&](size_t, const Box& slab, const ConstTensorView& data) {
-                       return consume(slab, data);
-                     });
+  return ForEachSlab(
+      name, absl::MakeConstSpan(&box, 1),
+      [&](size_t, const Box& slab, const ConstTensorView& data) {
+        return consume(slab, data);
+      },
+      GoodSlabBytes(catalog_, name));
 }
 
 absl::Status ShardReader::ForEachSlab(const std::string& name,

@@ -19,6 +19,9 @@
 
 namespace shardkit::internal {
 
+// A good size for the slabs of a tensor: larger if it is stored transposed.
+int64_t GoodSlabBytes(const Catalog& catalog, const std::string& name);
+
 // Reads boxes of a checkpoint's tensors, for one thread. A call reads only the
 // blocks that its boxes touch, each of them once, and verifies them.
 //

@@ -399,9 +399,7 @@ TEST_F(Reading, NamesTheWrongFilesThatPeopleBring) {
       {"model.safetensors", "version https://git-lfs.github.com/spec/v1\n",
        "Git LFS"},
       {kIndex, "version https://git-lfs.github.com/spec/v1\n", "Git LFS"},
-      {"pytorch_model.bin", "PK\x03\x04 and so on", "pickle"},
       {"model.pt", "\x80\x02 and so on", "pickle"},
-      {"__0_0.distcp", "PK\x03\x04 and so on", "pickle"},
       {"model.gguf", "GGUF\x03 and so on", "GGUF"}};
   for (const auto& [name, bytes, what] : cases) {
     fs::create_directory(path_);

@@ -38,12 +38,11 @@ const char* OtherFormat(absl::string_view start) {
     return "a Git LFS pointer; fetch the real file with `git lfs pull`";
   }
   if (absl::StartsWith(start, "PK\x03\x04")) {
-    return "a zip archive, such as the pickle that torch.save writes (.bin, "
-           ".pt, .distcp); convert it to safetensors with PyTorch";
+    return "a zip archive; if torch.save wrote it, Checkpoint::Open reads it";
   }
   if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 &&
       start[1] <= 5) {
-    return "a Python pickle; convert it to safetensors with PyTorch";
+    return "a Python pickle; Checkpoint::Open reads only those of torch.save";
   }
   if (absl::StartsWith(start, "GGUF")) return "a GGUF model";
   if (absl::StartsWith(start, "{")) {

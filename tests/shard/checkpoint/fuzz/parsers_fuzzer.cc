@@ -1,8 +1,10 @@
-// A libFuzzer target for everything that parses a checkpoint; see `run`.
+// A libFuzzer target for all that parses a checkpoint, except what
+// torch_fuzzer.cc covers; see `run`.
 //
 // An input is a list of documents, separated by form feeds. Each goes to every
 // parser, and those that are headers are then joined into one checkpoint.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -13,13 +15,15 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "shardkit/shard/checkpoint/catalog/catalog.h"
+#include "shardkit/shard/checkpoint/catalog/catalog_builder.h"
+#include "shardkit/shard/checkpoint/catalog/weights_name.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/hugging_face/model_index.h"
 #include "shardkit/shard/checkpoint/format/pytorch/sharding_info.h"
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/shard/checkpoint/format/shardkit/manifest.h"
+#include "shardkit/shard/checkpoint/format/shardkit/stored_state.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
@@ -46,6 +50,24 @@ void FuzzDocument(absl::string_view text) {
     const std::string json = SerializeManifest(*manifest);
     Require(SerializeManifest(ParseManifest(json).value()) == json);
   }
+  if (const auto values = ParseValues(text); values.ok()) {
+    const absl::StatusOr<std::string> json = SerializeValues(*values);
+    Require(!json.ok() || ParseValues(*json).value() == *values);
+  }
+  ParseRankStateSizes(text).IgnoreError();
+}
+
+// The documents as the names in a directory.
+void FuzzFileNames(const std::vector<absl::string_view>& documents) {
+  FileNames names(documents.begin(), documents.end());
+  std::sort(names.begin(), names.end());
+  for (const std::string& name : names) {
+    if (IsIndexName(name)) ModelOfIndex(name);
+    Require(DifferOnlyInNumbers(name, name));
+  }
+  Require(IsUtf8(CheckNoPartLost(WithoutVariants(names)).message()));
+  Require(IsUtf8(DescribeAbsentRanks(names).value_or("")));
+  Require(IsUtf8(DescribeRankDump(names).value_or("")));
 }
 
 // A header is given as the size of its data, a space, and its JSON.
@@ -85,6 +107,7 @@ void CheckCatalog(const Catalog& catalog) {
 
 void Fuzz(absl::string_view input) {
   const std::vector<absl::string_view> documents = absl::StrSplit(input, '\f');
+  FuzzFileNames(documents);
   const absl::StatusOr<Manifest> manifest = ParseManifest(documents.front());
   CatalogBuilder builder("", manifest.ok() ? &*manifest : nullptr);
   int rank = 0;

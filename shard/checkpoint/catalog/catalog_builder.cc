@@ -1,4 +1,4 @@
-#include "shardkit/shard/checkpoint/catalog/catalog.h"
+#include "shardkit/shard/checkpoint/catalog/catalog_builder.h"
 
 #include <algorithm>
 
@@ -7,6 +7,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/catalog/gaps.h"
+#include "shardkit/shard/checkpoint/catalog/weights_name.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/pytorch/sharding_info.h"
@@ -15,6 +16,14 @@
 
 namespace shardkit::internal {
 namespace {
+
+constexpr int64_t kMaxTorchWarnings = 20;
+
+bool StartsAtOrigin(const StoredShard& shard) {
+  const Dims& offsets = shard.box.offsets;
+  return std::all_of(offsets.begin(), offsets.end(),
+                     [](int64_t offset) { return offset == 0; });
+}
 
 // None if the file holds whole tensors.
 absl::StatusOr<std::optional<ShardingInfo>> ShardingInfoOf(
@@ -57,20 +66,22 @@ CatalogBuilder::CatalogBuilder(std::string directory, const Manifest* manifest)
 }
 
 absl::Status CatalogBuilder::AddFile(const std::string& name, FileHeader file) {
+  has_offsets_ =
+      has_offsets_ || file.header.metadata.count(kShardingInfoKey) > 0;
   SHARDKIT_RETURN_IF_ERROR(CheckAgainstManifest(name, file));
   SHARDKIT_ASSIGN_OR_RETURN(const auto info, ShardingInfoOf(file.header));
-  const size_t number = catalog_.files.size();
-  catalog_.files.push_back({name, file.stamp, file.checksum,
-                            std::move(file.header.metadata[kChecksumsKey])});
+  const size_t number =
+      ListFile({name, file.stamp, file.checksum,
+                std::move(file.header.metadata[kChecksumsKey])});
   int64_t blocks = 0;
   for (const SafetensorsEntry& entry : file.header.tensors) {
     const int64_t bytes = entry.end - entry.begin;
     absl::StatusOr<Box> box = BoxOf(entry, info);
     const absl::Status status =
-        box.ok()
-            ? AddShard(entry, {*std::move(box), number,
-                               file.data_start + entry.begin, bytes, blocks})
-            : box.status();
+        box.ok() ? AddShard(entry.name, entry.dtype,
+                            {*std::move(box), number,
+                             file.data_start + entry.begin, bytes, blocks})
+                 : box.status();
     if (!status.ok()) return Annotate(status, "tensor ", Quote(entry.name));
     if (manifest_ != nullptr)
       blocks += CountBlocks(bytes, catalog_.block_bytes);
@@ -83,6 +94,54 @@ absl::Status CatalogBuilder::AddFile(const std::string& name, FileHeader file) {
   }
   MergeMetadata(std::move(file.header.metadata));
   return absl::OkStatus();
+}
+
+size_t CatalogBuilder::ListFile(StoredFile file) {
+  catalog_.files.push_back(std::move(file));
+  return catalog_.files.size() - 1;
+}
+
+absl::Status CatalogBuilder::AddTorchState(size_t file, TorchState state) {
+  for (auto& [name, tensor] : state.tensors) {
+    if (!tensor.unsupported.empty()) {
+      if (!IsElsewhere(name, file))
+        AddUnsupported(name, std::move(tensor.unsupported));
+      continue;
+    }
+    StoredShard shard = {Box::Whole(tensor.shape), file, tensor.position,
+                         tensor.bytes};
+    shard.strides = std::move(tensor.strides);
+    const absl::Status status = AddShard(name, tensor.dtype, std::move(shard));
+    if (!status.ok()) return Annotate(status, "tensor ", Quote(name));
+  }
+  catalog_.values.merge(state.values);
+  for (std::string& warning : state.warnings) {
+    if (++torch_warnings_ <= kMaxTorchWarnings)
+      catalog_.warnings.push_back(std::move(warning));
+  }
+  return absl::OkStatus();
+}
+
+void CatalogBuilder::AddWholeTensor(const std::string& name, DType dtype,
+                                    Shape shape,
+                                    std::vector<StoredShard> shards) {
+  StoredTensor& tensor = catalog_.tensors[name];
+  tensor.dtype = dtype;
+  tensor.shape = std::move(shape);
+  tensor.shards = std::move(shards);
+  if (tensor.shape.num_elements() == 0)
+    tensor.shards.push_back({Box::Whole(tensor.shape)});
+  whole_.insert(&tensor);
+}
+
+void CatalogBuilder::AddUnsupported(const std::string& name, std::string what) {
+  catalog_.unsupported.try_emplace(name, std::move(what));
+}
+
+bool CatalogBuilder::IsElsewhere(const std::string& name, size_t file) const {
+  if (index_ == nullptr) return false;
+  const auto found = index_->find(name);
+  return found != index_->end() && found->second != catalog_.files[file].name;
 }
 
 absl::Status CatalogBuilder::CheckAgainstManifest(
@@ -106,18 +165,67 @@ absl::Status CatalogBuilder::CheckAgainstManifest(
       tensors.empty() ? "" : "; its first tensor is " + Quote(tensors[0].name));
 }
 
-absl::Status CatalogBuilder::AddShard(const SafetensorsEntry& entry,
+absl::Status CatalogBuilder::AddShard(const std::string& name, DType dtype,
                                       StoredShard shard) {
-  StoredTensor& tensor = catalog_.tensors[entry.name];
+  if (StartsAtOrigin(shard) && IsElsewhere(name, shard.file)) {
+    spares_.push_back({name, dtype, std::move(shard)});
+    return absl::OkStatus();
+  }
+  StoredTensor& tensor = catalog_.tensors[name];
+  if (whole_.count(&tensor) > 0) return Damaged("two tensors have this name");
   if (tensor.shards.empty()) {
-    tensor.dtype = entry.dtype;
-  } else if (const StoredShard& first = tensor.shards.front();
-             tensor.dtype != entry.dtype ||
-             first.box.ndim() != shard.box.ndim()) {
-    return Damaged("it is ", DTypeName(entry.dtype), entry.shape.ToString(),
-                   " here, but ", DTypeName(tensor.dtype), Describe(first));
+    tensor.dtype = dtype;
+  } else {
+    const StoredShard& first = tensor.shards.front();
+    has_repeated_tensor_ = has_repeated_tensor_ || !has_offsets_;
+    if (tensor.dtype != dtype || first.box.ndim() != shard.box.ndim()) {
+      return Damaged("it is ", DTypeName(dtype), DimsToString(shard.box.sizes),
+                     " here, but ", DTypeName(tensor.dtype), Describe(first));
+    }
   }
   tensor.shards.push_back(std::move(shard));
+  return absl::OkStatus();
+}
+
+// Where the index names a later shard of a tensor, its first is no old copy.
+absl::Status CatalogBuilder::AddNeededSpares() {
+  index_ = nullptr;
+  std::vector<Spare> needed;
+  for (Spare& spare : spares_) {
+    const auto found = catalog_.tensors.find(spare.name);
+    if (found != catalog_.tensors.end() &&
+        std::none_of(found->second.shards.begin(), found->second.shards.end(),
+                     StartsAtOrigin)) {
+      needed.push_back(std::move(spare));
+    }
+  }
+  for (Spare& spare : needed) {
+    SHARDKIT_RETURN_IF_ERROR(
+        Annotate(AddShard(spare.name, spare.dtype, std::move(spare.shard)),
+                 "tensor ", Quote(spare.name)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CatalogBuilder::WarnOfWhatIsLeftOut() {
+  if (torch_warnings_ > kMaxTorchWarnings) {
+    catalog_.warnings.push_back(absl::StrCat(
+        torch_warnings_ - kMaxTorchWarnings, " more are left out like these"));
+  }
+  std::map<absl::string_view, std::vector<std::string>> by_kind;
+  for (const auto& [name, what] : catalog_.unsupported) {
+    if (catalog_.tensors.count(name) > 0)
+      return Damaged("two tensors have the name ", Quote(name));
+    by_kind[what].push_back(name);
+  }
+  for (const auto& [what, names] : by_kind) {
+    catalog_.warnings.push_back(absl::StrCat(
+        QuoteAll(names),
+        names.size() == 1 ? " is left out, as it is "
+                          : " are left out, as each is ",
+        what, ", which is not supported; in PyTorch, save dense tensors in ",
+        "dictionaries or lists instead"));
+  }
   return absl::OkStatus();
 }
 
@@ -142,6 +250,11 @@ std::string CatalogBuilder::Describe(const StoredShard& shard) const {
 
 absl::Status CatalogBuilder::SetShape(const std::string& name,
                                       StoredTensor& tensor) const {
+  if (whole_.count(&tensor) > 0) {
+    SHARDKIT_ASSIGN_OR_RETURN(tensor.bytes,
+                              ByteSize(tensor.dtype, tensor.shape));
+    return absl::OkStatus();
+  }
   const StoredShard& first = tensor.shards.front();
   Dims extents(first.box.ndim(), 0);
   for (const StoredShard& shard : tensor.shards) {
@@ -227,6 +340,8 @@ std::string CatalogBuilder::DescribeGaps(const StoredTensor& tensor) const {
 }
 
 absl::StatusOr<Catalog> CatalogBuilder::Finish() && {
+  SHARDKIT_RETURN_IF_ERROR(AddNeededSpares());
+  SHARDKIT_RETURN_IF_ERROR(WarnOfWhatIsLeftOut());
   for (auto& [name, tensor] : catalog_.tensors) {
     absl::Status status = SetShape(name, tensor);
     if (status.ok()) status = CheckTiling(tensor);
