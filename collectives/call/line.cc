@@ -14,10 +14,13 @@ bool Line::EnterBehindOthers() {
     while (!TryTake()) absl::SleepFor(absl::Microseconds(200));
     return true;
   }
+  // The line's user is a blocking call only if no task has come since Drain.
+  uint64_t pushed = 0;
   do {
+    pushed = queue->pushed();
     queue->Drain();
     if (TryTake()) return true;
-  } while (!queue->idle());
+  } while (queue->pushed() != pushed);
   return false;
 }
 

@@ -51,8 +51,15 @@ Line& PairLines::Open(int peer, bool sends) {
     identity.Mix(id_);
     identity.Add("the sender", sends ? rank : peer);
     identity.Add("the receiver", sends ? peer : rank);
-    line = new Line(shared_.context.transport, identity.digest()[0], members_,
-                    rank, options_);
+    auto made = std::make_unique<Line>(shared_.context.transport,
+                                       identity.digest()[0], members_, rank,
+                                       options_);
+    // A collective's callback holds up the task that would separate the pair,
+    // so it must do that itself before it waits. Its hold keeps `this` alive.
+    made->queue->SetBeforeWaiting([this, peer, shared = shared_.queue] {
+      if (shared->HeldByThisThread() && AwaitsSeparation(peer)) Separate();
+    });
+    line = made.release();
   }
   return *line;
 }
@@ -62,9 +69,7 @@ absl::StatusOr<std::shared_ptr<Task>> PairLines::Push(int peer, bool sends,
   Pair& pair = pairs_[peer];
   if ((pair.state & kSeparated) == 0 && !pair.must_separate.exchange(true)) {
     Task::Body separate = [this] {
-      shared_.Enter();
-      SeparateThoseThatMust();
-      shared_.Leave();
+      Separate();
       return absl::OkStatus();
     };
     SHARDKIT_RETURN_IF_ERROR(shared_.queue->Push(separate).status());
@@ -72,6 +77,16 @@ absl::StatusOr<std::shared_ptr<Task>> PairLines::Push(int peer, bool sends,
   return Open(peer, sends).queue->Push(body);
 } catch (const std::bad_alloc&) {
   return OutOfMemory();
+}
+
+bool PairLines::AwaitsSeparation(int peer) const {
+  return pairs_[peer].must_separate && (pairs_[peer].state & kSeparated) == 0;
+}
+
+void PairLines::Separate() {
+  shared_.Enter();
+  SeparateThoseThatMust();
+  shared_.Leave();
 }
 
 void PairLines::SeparateThoseThatMust() {
@@ -117,9 +132,7 @@ Line::Outcome PairLines::RunBlocking(Operation& operation, Call* prepared,
                                      Note& note) {
   Pair& pair = pairs_[*operation.partner()];
   // A callback's call may be ahead of the task that would do this.
-  if (pair.must_separate && (pair.state & kSeparated) == 0) {
-    SeparateThoseThatMust();
-  }
+  if (AwaitsSeparation(*operation.partner())) SeparateThoseThatMust();
   if ((pair.state.fetch_add(2) & kSeparated) == 0) {
     Line::Outcome outcome = shared_.Run(operation, prepared, note);
     if (!pair.called_off) return outcome;

@@ -73,6 +73,9 @@ class PairLines final : private Respondent {
 
   // May throw std::bad_alloc.
   Line& Open(int peer, bool sends);
+  bool AwaitsSeparation(int peer) const;
+  // For a thread that holds the shared line's queue.
+  void Separate();
   // For a thread that has entered the shared line. A failure ends the group.
   void SeparateThoseThatMust();
   absl::Status AskToSeparate();

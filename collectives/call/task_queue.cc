@@ -35,6 +35,7 @@ bool Task::WaitFor(absl::Duration timeout) {
   if (done() || queue_->process_ != ProcessId()) return true;
   const bool holding = queue_->HeldByThisThread();
   if (!holding && timeout <= absl::ZeroDuration()) return false;
+  if (timeout > absl::ZeroDuration()) queue_->before_waiting_();
   std::unique_lock lock(queue_->mutex_);
   if (runner_ == std::this_thread::get_id()) return true;
   if (timeout == absl::InfiniteDuration()) {
@@ -94,6 +95,7 @@ absl::StatusOr<std::shared_ptr<Task>> TaskQueue::Push(Task::Body& body) try {
   (first_ == nullptr ? first_ : last_->next_) = task;
   last_ = task.get();
   ++unfinished_;
+  ++pushed_;
   const bool held = holder_.load() != std::thread::id();
   lock.unlock();
   if (!held) for_worker_.notify_one();
@@ -140,6 +142,7 @@ void TaskQueue::RunNext(std::unique_lock<std::mutex>& lock) {
 void TaskQueue::HelpUntil(absl::FunctionRef<bool()> done) {
   // A task may drop whatever else refers to this.
   const std::shared_ptr<TaskQueue> self = shared_from_this();
+  before_waiting_();
   ++waiters_;
   std::unique_lock lock(mutex_);
   while (!done() && MayRunNext()) RunNext(lock);

@@ -70,6 +70,9 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   // Whether no task is queued or running. It takes no lock.
   bool idle() const { return unfinished_.load(std::memory_order_acquire) == 0; }
 
+  // How many tasks have ever been queued. It takes no lock.
+  uint64_t pushed() const { return pushed_.load(); }
+
   bool HeldByThisThread() const {
     return holder_.load(std::memory_order_relaxed) ==
            std::this_thread::get_id();
@@ -77,6 +80,12 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
 
   // Whether some thread is waiting, with no time limit, for one of its tasks.
   bool awaited() const { return waiters_.load() > 0; }
+
+  // Has a thread call `prepare` before it waits for any of the tasks. This must
+  // come before the queue is shared.
+  void SetBeforeWaiting(std::function<void()> prepare) {
+    before_waiting_ = std::move(prepare);
+  }
 
   // Returns once every task is done, but for any that this thread is inside.
   void Drain();
@@ -100,6 +109,8 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   void Serve();
 
   const pid_t process_;
+  std::function<void()> before_waiting_ = [] {};
+  std::atomic<uint64_t> pushed_{0};
   std::atomic<int64_t> unfinished_{0};
   std::atomic<int> waiters_{0};
   std::atomic<std::thread::id> holder_{};  // Changes only under `mutex_`.

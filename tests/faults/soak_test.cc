@@ -6,6 +6,8 @@
 // the ranks, the calls, the victim and the delay, but not the scheduler.
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cmath>
 #include <csignal>
 #include <cstdint>
@@ -40,7 +42,7 @@ absl::Status RandomCall(const ProcessGroup& group, std::mt19937& random) {
   const auto piece = [&](int from, int to) {
     return Iota({count}, salt + (from * size + to) * count);
   };
-  switch (random() % 4) {
+  switch (random() % 6) {
     case 0: {
       const Tensor tensor = piece(rank, 0);
       SHARDKIT_RETURN_IF_ERROR(group.Broadcast(tensor, GroupRank(root)));
@@ -60,6 +62,35 @@ absl::Status RandomCall(const ProcessGroup& group, std::mt19937& random) {
       for (int from = 0; from < size; ++from) {
         EXPECT_TRUE(BitwiseEqual(pieces[from], piece(from, rank)));
       }
+      break;
+    }
+    case 3:
+    case 4: {
+      // Both ways round a ring, with two collectives, all in flight at once.
+      const Tensor sum = piece(rank, 0);
+      const Tensor sent = piece(rank, 1);
+      const Tensor copy = piece(rank, 2);
+      const std::array<Tensor, 2> got = {piece(rank, 3), piece(rank, 3)};
+      const auto peer = [&](int way) { return (rank + way + size) % size; };
+      std::atomic<int> callbacks{0};
+      std::vector<Work> works;
+      works.push_back(group.PrepareAllReduce(sum, ReduceOp::kMax).Start());
+      for (const int way : {1, -1}) {
+        works.push_back(group.PrepareSend(sent, GroupRank(peer(way))).Start());
+        works.push_back(
+            group.PrepareReceive(got[way > 0], GroupRank(peer(-way))).Start());
+      }
+      works.push_back(group.PrepareBroadcast(copy, GroupRank(root)).Start());
+      for (const Work& work : works) {
+        work.OnDone([&](const absl::Status&) { ++callbacks; });
+      }
+      if (salt % 2 == 0) SHARDKIT_RETURN_IF_ERROR(group.Barrier());
+      for (const Work& work : works) SHARDKIT_RETURN_IF_ERROR(work.Wait());
+      EXPECT_EQ(callbacks, 6);
+      EXPECT_TRUE(BitwiseEqual(sum, piece(size - 1, 0)));
+      EXPECT_TRUE(BitwiseEqual(copy, piece(root, 2)));
+      EXPECT_TRUE(BitwiseEqual(got[0], piece(peer(1), 1)));
+      EXPECT_TRUE(BitwiseEqual(got[1], piece(peer(-1), 1)));
       break;
     }
     default: {

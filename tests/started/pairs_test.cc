@@ -150,6 +150,41 @@ TEST(PairTest, AStartedOneMeetsABlockingOneWhicheverComesFirst) {
   });
 }
 
+// The pair's first started send, which must reach a peer in a blocking Receive.
+TEST(PairTest, ACollectivesCallbackMayWaitForOne) {
+  enum Way { kWait, kWaitFor, kSendBehindIt, kStartedEarlier };
+  OnRanks(2, [](const ProcessGroup& world) {
+    for (const Way way : {kWait, kWaitFor, kSendBehindIt, kStartedEarlier}) {
+      const ProcessGroup group = FreshCopyOf(world);
+      const Tensor tensor = Iota({3}, group.rank().value());
+      if (group.rank() == GroupRank(1)) {
+        ASSERT_OK(world.Barrier());
+        ASSERT_OK(group.Barrier());
+        ASSERT_OK(group.ReceiveInto(tensor, GroupRank(0)));
+        ASSERT_OK(group.ReceiveInto(tensor, GroupRank(0)));
+        EXPECT_EQ(IntsOf(tensor), Ints({0, 1, 2}));
+        continue;
+      }
+      const PreparedCall send = group.PrepareSend(tensor, GroupRank(1));
+      Work sent;
+      const Work barrier = group.PrepareBarrier().Start();
+      if (way == kStartedEarlier) sent = send.Start();
+      barrier.OnDone([&](const absl::Status&) {
+        if (way != kStartedEarlier) sent = send.Start();
+        if (way == kWaitFor) {
+          EXPECT_TRUE(sent.WaitFor(absl::Seconds(20)));
+        } else if (way != kSendBehindIt) {
+          EXPECT_OK(sent.Wait());
+        }
+        EXPECT_OK(send.Run());
+      });
+      ASSERT_OK(world.Barrier());  // So the callback is in time.
+      ASSERT_OK(barrier.Wait());
+      ASSERT_OK(sent.Wait());
+    }
+  });
+}
+
 TEST(PairTest, AnyMixtureOfFormsKeepsTheOrder) {
   OnRanks(4, [](const ProcessGroup& world) {
     std::mt19937 common(1);
