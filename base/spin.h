@@ -9,7 +9,8 @@ namespace shardkit::internal {
 
 // Polls `done` for at most `limit`, offering the core to others in between, and
 // returns its last answer. For a wait that is often shorter than waking from
-// sleep. Gives up early where other programs are keeping the cores busy.
+// sleep. Goes on for ten times as long while nobody takes the offer, and gives
+// up early where other programs are keeping the cores busy.
 bool SpinUntil(absl::FunctionRef<bool()> done, std::chrono::microseconds limit);
 
 }  // namespace shardkit::internal

@@ -70,6 +70,9 @@ double Contest::Time(const Action& action, int calls) const {
   const double start = Now();
   for (int call = 0; call < calls; ++call) action();
   double time = (Now() - start) / calls;
+  // MPI spins while it waits, which would keep a core from Gloo's threads while
+  // they finish another rank's last call.
+  Must(group.Barrier());
   mpi.Max(&time, 1);
   return time;
 }

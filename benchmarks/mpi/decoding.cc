@@ -48,6 +48,7 @@ void TimeSteps(const Contest& contest, const Action& compute,
     all_reduce();
     returned[step] = Now();
   }
+  Must(contest.group.Barrier());  // As in Contest::Time.
   contest.mpi.Max(arrived, kStepsInATurn);
   contest.mpi.Max(returned, kStepsInATurn);
   for (int step = 0; step < kStepsInATurn; ++step) {

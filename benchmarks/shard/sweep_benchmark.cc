@@ -1,9 +1,11 @@
 // Looks for cliffs. Each run reshards rows to columns through a prepared plan,
 // varying one thing: size/BYTES, width/BYTES (of a row of one piece, in 64
-// MiB), or ranks/N (with 64 MiB). Names end in the transport.
+// MiB), ranks/N (with 64 MiB) or tensors/N (of 64 bytes each). Names end in the
+// transport.
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/benchmarks/shard/workloads.h"
@@ -13,9 +15,10 @@ namespace shardkit::benchmarks {
 namespace {
 
 void RegisterReshard(const std::string& name, int ranks, int64_t bytes,
-                     int64_t columns) {
-  const Workload workload{
-      name, {{bytes / 4 / columns, columns}}, Place::kRows, Place::kColumns};
+                     int64_t columns, int tensors = 1) {
+  const Dims shape = {bytes / tensors / 4 / columns, columns};
+  const Workload workload{name, std::vector<Dims>(tensors, shape), Place::kRows,
+                          Place::kColumns};
   const auto set_up = [=](const ProcessGroup& group) {
     return ReusedPlan(workload, group);
   };
@@ -36,6 +39,10 @@ void RegisterAll() {
   }
   for (const int ranks : {2, 3, 4, 6, 8, 9, 12, 16}) {
     RegisterReshard(absl::StrCat("ranks/", ranks), ranks, kBytes, 4096);
+  }
+  for (const int tensors : {10, 100, 1000, 10000}) {
+    RegisterReshard(absl::StrCat("tensors/", tensors), 2, 64 * tensors, 4,
+                    tensors);
   }
 }
 

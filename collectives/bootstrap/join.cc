@@ -18,6 +18,7 @@
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/bootstrap/roll_call.h"
 #include "shardkit/collectives/bootstrap/survey.h"
+#include "shardkit/collectives/call/copy_trials.h"
 #include "shardkit/collectives/call/signature.h"
 #include "shardkit/collectives/rendezvous/address.h"
 #include "shardkit/collectives/rendezvous/session_keys.h"
@@ -28,7 +29,7 @@ namespace shardkit::internal {
 namespace {
 
 // Ranks whose messages differ in any way must have different versions.
-constexpr int kProtocolVersion = 3;
+constexpr int kProtocolVersion = 4;
 constexpr int kMaxRanks = 1 << 20;
 
 absl::Status CheckOptions(const GroupOptions& options) {
@@ -139,6 +140,7 @@ absl::StatusOr<std::shared_ptr<Transport>> Join(Store& store, int rank,
                      ", protocol ", kProtocolVersion);
     self.host = HostIdentity();
     SHARDKIT_RETURN_IF_ERROR(CheckOptions(options));
+    SHARDKIT_RETURN_IF_ERROR(CopyTrials::CheckSetting());
     SHARDKIT_RETURN_IF_ERROR(CheckDescriptors(size));
     requested = RequestedAddress(options);
     address = ResolveLocalAddress(requested.empty() ? store.LocalAddress()

@@ -31,16 +31,18 @@ class Agreement {
     uint64_t pairs = 0;  // As Signature::pairs.
     bool may_fail_later = false;
     const Note* note = nullptr;  // For the partner.
+    bool accepts_single_copy = true;
   };
 
   struct Verdict {
     bool pairs_match;
     bool any_may_fail_later;
+    bool all_accept_single_copy;
   };
 
   // `members` are global ranks, and `rank` is our index among them.
   Agreement(Transport& transport, Channel& channel,
-            absl::Span<const int> members, int rank, int64_t chunk_bytes);
+            absl::Span<const int> members, int rank);
 
   // The largest payload for each peer, perhaps 0. `partner` is set for a call
   // between just two members. Any thread may call this.
@@ -57,19 +59,37 @@ class Agreement {
   absl::StatusOr<Verdict> Reach(const Vote& vote, Describe describe);
 
   // What the others' votes carried. Valid until the next Open.
-  const std::byte* PayloadFrom(int peer) const;
+  const std::byte* PayloadFrom(int peer, int64_t bytes) const;
   void ReadNote(Note& note) const;
 
  private:
+  struct Header;
   struct Tally;
 
-  int Count() const;
-  int Self() const;
-  int PeerAt(int participant) const;
-  std::byte* Outbox(int index) const;
-  std::byte* Inbox(int index) const;
+  // One vote of a round, to or from a peer.
+  struct Outgoing {
+    VoteCells* cells;  // Null if it goes in the vote lane.
+    std::byte* data;   // Null until something is written.
+    int64_t bytes;
+    Channel::Ticket ticket;
+  };
+  struct Incoming {
+    VoteCells* cells;
+    const std::byte* data;
+    Channel::Ticket ticket;
+  };
 
-  absl::Status RunRound(int distance, Tally& tally);
+  int Count() const { return count_; }
+  int Self() const { return self_; }
+  int PeerAt(int participant) const;
+  // `participant` modulo Count(), for one that is less than a turn outside.
+  int Wrap(int participant) const;
+
+  Outgoing& OutgoingTo(int peer, int index);
+  void AddNote(const Note& note, Header& header);
+  void SendVotes(int distance, int fan, const Header& header,
+                 const Tally& tally);
+  absl::Status RunRound(int distance, const Header& header, Tally& tally);
   absl::Status EndGroupOverMixedCalls(int peer);
 
   // In agreement_errors.cc.
@@ -85,10 +105,15 @@ class Agreement {
   const int rank_;
   const int64_t payload_limit_;
   const int64_t box_bytes_;
-  const int boxes_;  // Each way: one for each peer of a round.
+  // Room for the votes in the lane: one each way for each peer of a round.
+  const int boxes_;
   const std::unique_ptr<std::byte[]> storage_;
   std::optional<int> partner_;
-  std::array<int64_t, kRadix> outbox_bytes_{};  // After the header.
+  int count_ = 0;
+  int self_ = 0;
+  // By distance in the round, less one.
+  std::array<Outgoing, kRadix - 1> outgoing_{};
+  std::array<Incoming, kRadix - 1> incoming_{};
 };
 
 }  // namespace shardkit::internal

@@ -6,6 +6,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/stopwatch.h"
 #include "shardkit/collectives/transport/cuda/staging.h"
 
 namespace shardkit::internal {
@@ -35,7 +36,7 @@ CallContext::CallContext(Transport& transport, uint64_t id,
       size(static_cast<int>(members.size())),
       window(options.window),
       channel(transport.OpenChannel(id, members)),
-      agreement(transport, *channel, members, rank, options.chunk_bytes),
+      agreement(transport, *channel, members, rank),
       vote_route(agreement) {}
 
 Call::Call(CallContext& context, bool repeated)
@@ -60,6 +61,11 @@ void Call::Prepare(Operation& operation) {
     operation.WriteNote(note_);
     return Bind();
   });
+}
+
+void Call::Refuse(Operation& operation, const absl::Status& problem) {
+  operation_ = &operation;
+  problem_ = problem;
 }
 
 void Call::Describe(Signature& signature) const {
@@ -117,12 +123,17 @@ absl::StatusOr<bool> Call::Run() {
 
 absl::StatusOr<bool> Call::AgreeAndMove(const absl::Status& problem) {
   Agreement& agreement = context_.agreement;
+  const bool accepts_single_copy =
+      engine_.needs_only_the_vote() ||
+      context_.copy_trials.AcceptsSingleCopy(digest_[0] ^ pairs_);
   SHARDKIT_ASSIGN_OR_RETURN(
       const Agreement::Verdict verdict,
-      agreement.Reach({problem, digest_, pairs_, totals_.uses_device, &note_},
+      agreement.Reach({problem, digest_, pairs_, totals_.uses_device, &note_,
+                       accepts_single_copy},
                       [&](Signature& signature) { Describe(signature); }));
   if (!verdict.pairs_match) return false;
-  if (const absl::Status moved = engine_.Run(*context_.channel); !moved.ok()) {
+  if (const absl::Status moved = Move(verdict.all_accept_single_copy);
+      !moved.ok()) {
     return context_.transport.Fail(moved);
   }
   if (!verdict.any_may_fail_later) return true;
@@ -134,13 +145,22 @@ absl::StatusOr<bool> Call::AgreeAndMove(const absl::Status& problem) {
   return true;
 }
 
-void Call::Trim() {
+absl::Status Call::Move(bool single_copy) {
+  Channel& channel = *context_.channel;
+  if (engine_.needs_only_the_vote()) return engine_.Run(channel, false);
+  const Stopwatch stopwatch;
+  absl::Status moved = engine_.Run(channel, single_copy);
+  context_.copy_trials.Record(digest_[0] ^ pairs_, single_copy,
+                              stopwatch.Elapsed());
+  return moved;
+}
+
+bool Call::Trim() {
   constexpr int64_t kScratchToKeep = 1 << 20;  // An all-reduce's, on one host.
-  constexpr size_t kEntriesToKeep = 4096;
-  scratch_.Trim(kScratchToKeep);
-  // A call that failed may have stopped before it counted its entries.
-  if (!problem_.ok() || totals_.entries > kEntriesToKeep)
-    exchange_ = Exchange();
+  if (scratch_.Trim(kScratchToKeep)) routes_version_ = -1;
+  staging_.reset();
+  // A device's memory can be freed, and its address used for another's.
+  return !totals_.uses_device;
 }
 
 }  // namespace shardkit::internal

@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "shardkit/collectives/call/agreement.h"
+#include "shardkit/collectives/call/copy_trials.h"
 #include "shardkit/collectives/call/operation.h"
 #include "shardkit/collectives/call/vote_route.h"
 #include "shardkit/collectives/engine/engine.h"
@@ -37,11 +38,12 @@ struct CallContext {
   VoteRoute vote_route;
   ScratchPool scratch_pool;
   CopyThread copy_thread;
+  CopyTrials copy_trials;
 };
 
 // An operation that has been checked and bound to routes, and can run many
-// times. A PreparedCall has one of its own. A group has one more, which it
-// prepares afresh for each plain call, reusing its memory.
+// times. A PreparedCall has one of its own. A group has a few more for its
+// plain calls; see RecentCalls.
 class Call {
  public:
   // `repeated` is true for a PreparedCall.
@@ -52,21 +54,32 @@ class Call {
   // outlive those runs.
   void Prepare(Operation& operation);
 
+  // In place of Prepare: every run is to vote `problem`.
+  void Refuse(Operation& operation, const absl::Status& problem);
+
+  // In place of Prepare, for an operation that would build and describe just
+  // what the last one did.
+  void Reuse(Operation& operation) { operation_ = &operation; }
+
   // Agrees with the other ranks, then moves the data. Call this between the
   // channel's BeginCall and EndCall. Returns false, having moved nothing, if
   // Operation::Reconcile has to take over.
   absl::StatusOr<bool> Run();
 
-  // Frees what is too large to keep for the next Prepare, which must follow.
-  void Trim();
+  // Frees what is too large to keep. Returns whether Reuse may follow, and
+  // not only Prepare.
+  bool Trim();
 
   const Exchange& exchange() const { return exchange_; }
+  // Whether it could not be prepared.
+  bool failed() const { return !problem_.ok(); }
   const Exchange::Totals& totals() const { return totals_; }
 
  private:
   absl::Status Bind();
   absl::Status StartRun();
   absl::StatusOr<bool> AgreeAndMove(const absl::Status& problem);
+  absl::Status Move(bool single_copy);
   void Describe(Signature& signature) const;
   TensorAccess& access() { return staging_ != nullptr ? *staging_ : host_; }
 

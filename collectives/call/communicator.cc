@@ -13,6 +13,7 @@
 #include "shardkit/base/process_id.h"
 #include "shardkit/base/rank_list.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/stopwatch.h"
 #include "shardkit/collectives/call/call.h"
 #include "shardkit/collectives/call/line.h"
 #include "shardkit/collectives/call/pair_lines.h"
@@ -158,13 +159,13 @@ absl::Status Communicator::Run(Operation& operation, Call* prepared) {
   Line& line = **entered;
   const bool shared = &line == line_.get();
 
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   Note note;
   const auto [moved, totals] =
       shared && operation.partner()
           ? pair_lines_->RunBlocking(operation, prepared, note)
           : line.Run(operation, shared ? prepared : nullptr, note);
-  const auto time = std::chrono::steady_clock::now() - start;
+  const auto time = stopwatch.Elapsed();
   line.counters.AddCall(moved.ok(), totals, time);
   if (log_) {
     Log(operation.name(), moved.status(), totals,

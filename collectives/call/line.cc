@@ -29,15 +29,15 @@ Line::Outcome Line::Run(Operation& operation, Call* prepared, Note& note) {
   count.store(count.load(std::memory_order_relaxed) + 1,
               std::memory_order_release);
   Channel& channel = *context.channel;
-  Call& call = prepared != nullptr ? *prepared : plain_call_;
+  Call* call = prepared;
   Outcome outcome{false};
   try {
     if (absl::Status begun = channel.BeginCall(operation.partner());
         !begun.ok()) {
       outcome.moved = std::move(begun);
     } else {
-      if (prepared == nullptr) call.Prepare(operation);
-      outcome.moved = call.Run();
+      if (call == nullptr) call = &plain_calls_.Prepare(operation);
+      outcome.moved = call->Run();
     }
   } catch (...) {
     outcome.moved = AbandonCall(context, CurrentExceptionAsStatus());
@@ -45,12 +45,12 @@ Line::Outcome Line::Run(Operation& operation, Call* prepared, Note& note) {
   channel.EndCall();
   if (outcome.moved.ok()) {
     if (*outcome.moved) {
-      outcome.totals = call.totals();
+      outcome.totals = call->totals();
     } else {
       context.agreement.ReadNote(note);
     }
   }
-  if (prepared == nullptr) call.Trim();
+  if (prepared == nullptr) plain_calls_.Finish();
   return outcome;
 }
 

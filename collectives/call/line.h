@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "shardkit/collectives/call/call.h"
+#include "shardkit/collectives/call/recent_calls.h"
 #include "shardkit/collectives/call/task_queue.h"
 #include "shardkit/collectives/call/usage_counters.h"
 
@@ -20,8 +21,7 @@ struct Line {
   // The arguments are those of CallContext.
   Line(Transport& transport, uint64_t id, const std::vector<int>& members,
        int rank, const GroupOptions& options)
-      : context(transport, id, members, rank, options),
-        plain_call_(context, /*repeated=*/false) {}
+      : context(transport, id, members, rank, options), plain_calls_(context) {}
   ~Line() { queue->Close(); }
 
   // Takes the line for one call, once the queue is empty. Returns false if
@@ -54,7 +54,7 @@ struct Line {
 
   std::atomic<bool> busy_{false};
   std::array<std::atomic<uint64_t>, 2> begun_{};
-  Call plain_call_;
+  RecentCalls plain_calls_;
 };
 
 }  // namespace shardkit::internal

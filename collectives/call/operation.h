@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "shardkit/collectives/call/argument_list.h"
 #include "shardkit/collectives/call/signature.h"
 #include "shardkit/collectives/exchange/exchange.h"
 
@@ -39,6 +40,12 @@ class Operation {
   // Checks the arguments, allocates any results, and lists this rank's
   // transfers. An error or an exception reaches every rank.
   virtual absl::Status Build(Exchange& exchange) = 0;
+
+  // Lists all that Build, Describe and WriteNote depend on, besides the group
+  // and the name, which must be a literal. A plain call with the same list as a
+  // recent one then skips all three. Returns false if they must always run, as
+  // when Build allocates results or leaves anything in this object.
+  virtual bool ListArguments(ArgumentList& /*list*/) const { return false; }
 
   // After Build has succeeded: states what ranks must agree on for their
   // transfers to match.

@@ -21,8 +21,9 @@ class VoteRoute final : public Route {
       transfer.reader->Read(*transfer.stream, message,
                             agreement_.AddPayload(transfer.peer, message.size));
     } else {
-      transfer.writer->Write(*transfer.stream, message,
-                             agreement_.PayloadFrom(transfer.peer));
+      transfer.writer->Write(
+          *transfer.stream, message,
+          agreement_.PayloadFrom(transfer.peer, message.size));
     }
     return true;
   }

@@ -40,12 +40,15 @@ class Engine {
   void Prepare(const Exchange& exchange, ChooseRoute choose,
                TensorAccess& access, Scratch& scratch);
 
+  bool needs_only_the_vote() const { return openings_.empty(); }
+
   // The first step of a run: sends the streams that travel with the vote.
   void SendWithVote();
 
   // The rest, once the ranks have agreed. Returns when this rank has all its
   // data, and may exit. An error means that the transport has failed.
-  absl::Status Run(Channel& channel);
+  // `single_copy` is as for Transfer.
+  absl::Status Run(Channel& channel, bool single_copy);
 
  private:
   // The transfers in one direction of one route.
@@ -78,6 +81,7 @@ class Engine {
                                    Scratch& scratch);
 
   // In engine_run.cc.
+  void FinishAll(std::vector<Opening>& with_vote);
   absl::Status RunStage(const Stage& stage, Channel& channel);
   void StartWhatFits(Queue& queue) const;
   Queue* Earliest(bool with_sends);
@@ -91,8 +95,10 @@ class Engine {
   const Exchange* exchange_ = nullptr;
   TensorAccess* access_ = nullptr;
   ReusableList<Queue> queues_;
-  std::vector<Opening> with_vote_;  // Sends only.
-  std::vector<Opening> openings_;   // All others. Both by stage, then by turn.
+  // Each by stage, then by turn. Those of the vote never enter their queue.
+  std::vector<Opening> sent_with_vote_;
+  std::vector<Opening> received_with_vote_;
+  std::vector<Opening> openings_;
   std::vector<AddendWriter> addends_;
 };
 

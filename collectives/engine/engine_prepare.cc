@@ -14,6 +14,9 @@ constexpr int kReducedResults = 1;
 constexpr int kRunningResult = 2;
 constexpr int kFirstRouteQueue = 3;
 
+// Room for more transfers in flight is made only when they are.
+constexpr int kMostReserved = 64;
+
 }  // namespace
 
 void Engine::Queue::Clear() {
@@ -27,7 +30,8 @@ void Engine::Prepare(const Exchange& exchange, ChooseRoute choose,
   exchange_ = &exchange;
   access_ = &access;
   queues_.Clear();
-  with_vote_.clear();
+  sent_with_vote_.clear();
+  received_with_vote_.clear();
   openings_.clear();
   addends_.clear();
   scratch.Clear(chunk_bytes_);
@@ -54,14 +58,18 @@ void Engine::Prepare(const Exchange& exchange, ChooseRoute choose,
       OpenReceives(index, incoming, choose, scratch);
     }
   }
-  for (std::vector<Opening>* list : {&with_vote_, &openings_}) {
+  for (std::vector<Opening>* list :
+       {&sent_with_vote_, &received_with_vote_, &openings_}) {
+    if (list->size() < 2) continue;
     std::sort(list->begin(), list->end(), [](const auto& a, const auto& b) {
       return std::tie(a.stage, a.first.turn) < std::tie(b.stage, b.first.turn);
     });
   }
   for (Queue& queue : queues_) {
+    const Route::Traits& traits = queue.route->traits();
+    if (traits.travels_with_vote) continue;
     queue.waiting.Reserve(queue.streams);
-    queue.started.Reserve(1);
+    queue.started.Reserve(std::min(traits.in_flight, kMostReserved));
   }
 }
 
@@ -78,10 +86,11 @@ Engine::Opening& Engine::Open(size_t stage, Route& route, bool sends, int peer,
   ++queue.streams;
 
   const bool with_vote = route.traits().travels_with_vote;
-  Opening& opening = (with_vote && sends ? with_vote_ : openings_)
-                         .emplace_back(Opening{stage, index, {}});
+  std::vector<Opening>& list = !with_vote ? openings_
+                               : sends    ? sent_with_vote_
+                                          : received_with_vote_;
+  Opening& opening = list.emplace_back(Opening{stage, index, {}});
   auto& [turn, transfer] = opening.first;
-  turn.number = with_vote ? -1 : 0;
   turn.distance = ((sends ? peer - rank_ : rank_ - peer) + size_) % size_;
   transfer.peer = peer;
   transfer.stream = &stream;

@@ -1,5 +1,5 @@
 // The half of Engine that runs every time. Nothing here allocates, unless a
-// route keeps more than one message in flight.
+// route keeps very many messages in flight.
 
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/engine/engine.h"
@@ -17,35 +17,51 @@ void ExpectStream(const Transfer& first) {
 
 }  // namespace
 
-void Engine::SendWithVote() {
-  for (const Opening& opening : with_vote_)
-    ExpectStream(opening.first.transfer);
-  for (Opening& opening : with_vote_) {
+void Engine::FinishAll(std::vector<Opening>& with_vote) {
+  for (Opening& opening : with_vote) {
     queues_[opening.queue].route->TryFinish(opening.first.transfer);
   }
 }
 
-absl::Status Engine::Run(Channel& channel) {
+void Engine::SendWithVote() {
+  for (const Opening& opening : sent_with_vote_) {
+    ExpectStream(opening.first.transfer);
+  }
+  FinishAll(sent_with_vote_);
+}
+
+absl::Status Engine::Run(Channel& channel, bool single_copy) {
+  constexpr int64_t kLastSliceBytes = 4 << 20;
+  for (const Opening& opening : received_with_vote_) {
+    ExpectStream(opening.first.transfer);
+  }
   auto opening = openings_.begin();
   for (size_t index = 0; index < exchange_->stages().size(); ++index) {
     const Stage& stage = exchange_->stages()[index];
     if (stage.empty()) continue;
+    const auto first = opening;
     for (; opening != openings_.end() && opening->stage == index; ++opening) {
       ExpectStream(opening->first.transfer);
+      opening->first.transfer.single_copy = single_copy;
       queues_[opening->queue].waiting.Push(opening->first);
     }
     access_->BeginStage(stage);
-    SHARDKIT_RETURN_IF_ERROR(RunStage(stage, channel));
+    if (index == 0) FinishAll(received_with_vote_);
+    if (opening != first) SHARDKIT_RETURN_IF_ERROR(RunStage(stage, channel));
+    while (access_->CopyRest(kLastSliceBytes)) {
+      SHARDKIT_RETURN_IF_ERROR(channel.NoteProgress());
+    }
     access_->EndStage();
   }
+  if (needs_only_the_vote()) return absl::OkStatus();
   for (const Queue& queue : queues_) {
     SHARDKIT_RETURN_IF_ERROR(queue.route->Flush());
   }
   return absl::OkStatus();
 }
 
+// Moves the messages that are queued.
 absl::Status Engine::RunStage(const Stage& stage, Channel& channel) {
-  constexpr int64_t kLastSliceBytes = 4 << 20;
   while (true) {
     // Receives first, since a peer's send may have to wait for ours to start.
     for (const bool sends : {false, true}) {
@@ -66,11 +82,9 @@ absl::Status Engine::RunStage(const Stage& stage, Channel& channel) {
       moved = true;
     }
     if (!moved) {
-      if (Queue* const queue = Earliest(/*with_sends=*/true)) {
-        SHARDKIT_RETURN_IF_ERROR(WaitFor(*queue));
-      } else if (!access_->CopyRest(kLastSliceBytes)) {
-        return absl::OkStatus();
-      }
+      Queue* const queue = Earliest(/*with_sends=*/true);
+      if (queue == nullptr) return absl::OkStatus();
+      SHARDKIT_RETURN_IF_ERROR(WaitFor(*queue));
     }
     SHARDKIT_RETURN_IF_ERROR(channel.NoteProgress());
   }

@@ -13,7 +13,7 @@ namespace shardkit::internal {
 // A message's place in the one order that all ranks of a call share. Its sender
 // and its receiver work out the same value.
 struct Turn {
-  // The message's number in its stream, or -1 if it travels with the vote.
+  // The message's number in its stream.
   int64_t number = 0;
   // For a reduction: the first rank of the sender's team, and its place there.
   int team = 0;

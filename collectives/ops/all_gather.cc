@@ -27,6 +27,12 @@ class AllGatherOperation : public Operation {
     return absl::OkStatus();
   }
 
+  bool ListArguments(ArgumentList& list) const override {
+    list.Add(piece_);
+    list.AddAll(out_);
+    return true;
+  }
+
   void Describe(Signature& signature) const override {
     DescribePieces(signature, out_);
   }

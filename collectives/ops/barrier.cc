@@ -12,6 +12,7 @@ class BarrierOperation : public Operation {
   explicit BarrierOperation(const Communicator&) : Operation("Barrier") {}
 
   absl::Status Build(Exchange&) override { return absl::OkStatus(); }
+  bool ListArguments(ArgumentList&) const override { return true; }
   void Describe(Signature&) const override {}
 };
 

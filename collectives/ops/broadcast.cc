@@ -42,6 +42,12 @@ class BroadcastOperation : public Operation {
     return absl::OkStatus();
   }
 
+  bool ListArguments(ArgumentList& list) const override {
+    list.Add(tensor_);
+    list.Add(root_.value());
+    return true;
+  }
+
   void Describe(Signature& signature) const override {
     signature.Add("the root", root_.value());
     DescribeType(signature, tensor_);

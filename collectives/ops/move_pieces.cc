@@ -190,6 +190,15 @@ absl::Status MovePieces::Build(Exchange& exchange) {
   return absl::OkStatus();
 }
 
+// The rest of a pattern follows from its name and these.
+bool MovePieces::ListArguments(ArgumentList& list) const {
+  list.AddAll(pattern_.pieces);
+  list.AddAll(out_);
+  list.Add(pattern_.pivot.value());
+  list.Add(partner().value_or(-1));
+  return true;
+}
+
 void MovePieces::Describe(Signature& signature) const {
   DescribePattern(
       pattern_, group_.rank(), [&](int i) { return &pattern_.piece(i); },

@@ -64,6 +64,7 @@ class MovePieces : public Operation {
         out_(out) {}
 
   absl::Status Build(Exchange& exchange) override;
+  bool ListArguments(ArgumentList& list) const override;
   void Describe(Signature& signature) const override;
   void WriteNote(Note& note) const override;
   absl::Status Reconcile(const Note& note) override;

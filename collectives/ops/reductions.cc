@@ -42,6 +42,13 @@ class ReduceScatterOperation : public Operation {
     return absl::OkStatus();
   }
 
+  bool ListArguments(ArgumentList& list) const override {
+    list.Add(out_);
+    list.AddAll(pieces_);
+    list.Add(static_cast<int64_t>(op_));
+    return true;
+  }
+
   void Describe(Signature& signature) const override {
     signature.Add("the reduction", ReduceOpName(op_));
     DescribePieces(signature, pieces_);
@@ -81,6 +88,12 @@ class AllReduceOperation : public Operation {
     ShareParts(exchange.AddStage(), relay, tensor_, group_.rank(), /*first=*/0,
                group_.size());
     return absl::OkStatus();
+  }
+
+  bool ListArguments(ArgumentList& list) const override {
+    list.Add(tensor_);
+    list.Add(static_cast<int64_t>(op_));
+    return true;
   }
 
   void Describe(Signature& signature) const override {

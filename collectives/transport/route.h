@@ -17,6 +17,8 @@ struct Transfer {
   // A send has the reader, and a receive has the writer.
   StreamReader* reader = nullptr;
   StreamWriter* writer = nullptr;
+  // Whether the receiver should read the sender's tensor, if the route can.
+  bool single_copy = false;
 
   // For the route's own use, from Start onwards.
   int ticket = 0;
@@ -56,7 +58,7 @@ class Route {
   // Finishes the oldest transfer in its direction, unless that would block.
   virtual bool TryFinish(Transfer& transfer) = 0;
 
-  // Blocks until TryFinish would succeed. Errors are as for Channel::Wait.
+  // Blocks until TryFinish can make progress. Errors are as for Channel::Wait.
   virtual absl::Status Wait(Transfer& transfer) = 0;
 
   // Called at least once after a run's last transfer. When it returns, this

@@ -53,8 +53,10 @@ absl::Status Scratch::Allocate() {
   return absl::OkStatus();
 }
 
-void Scratch::Trim(int64_t bytes_to_keep) {
-  if (share_.bytes > bytes_to_keep) share_ = {};
+bool Scratch::Trim(int64_t bytes_to_keep) {
+  if (share_.bytes <= bytes_to_keep) return false;
+  share_ = {};
+  return true;
 }
 
 }  // namespace shardkit::internal

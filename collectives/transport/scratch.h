@@ -76,8 +76,9 @@ class Scratch {
   ScratchSlots& Require(int queue, int count, int64_t slot_bytes);
   absl::Status Allocate();
 
-  // Drops the memory if there is more than this. Allocate must then follow.
-  void Trim(int64_t bytes_to_keep);
+  // Drops the memory if there is more than this, and returns whether it did.
+  // Allocate must then follow.
+  bool Trim(int64_t bytes_to_keep);
 
  private:
   ScratchPool& pool_;

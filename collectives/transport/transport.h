@@ -1,6 +1,7 @@
 #ifndef SHARDKIT_COLLECTIVES_TRANSPORT_TRANSPORT_H_
 #define SHARDKIT_COLLECTIVES_TRANSPORT_TRANSPORT_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -29,8 +30,30 @@ enum class Lane : uint8_t {
   kReceipt,
 };
 
-// The longest message in the vote lane.
-inline constexpr int64_t kMaxVoteBytes = 17 << 10;
+// The most payload in a vote over the network. Votes have no receipts, so each
+// must leave at once.
+inline constexpr int64_t kNetworkVotePayloadBytes = 16 << 10;
+
+// What a vote may hold besides its payload.
+inline constexpr int64_t kVoteOverheadBytes = 640;
+
+// Memory through which two ranks pass votes without copying them. A vote starts
+// on a cache line. Its first kReservedBytes are not the caller's to touch.
+class VoteCells {
+ public:
+  static constexpr int64_t kReservedBytes = 4;
+
+  // Where to write the next vote, which Send then shows to the peer.
+  virtual std::byte* Next() = 0;
+  virtual void Send() = 0;
+
+  // Waits for the peer's next vote. It stays readable until this rank's next
+  // agreement starts. Errors are as for Channel::Wait.
+  virtual absl::Status Receive(const std::byte*& vote) = 0;
+
+ protected:
+  ~VoteCells() = default;
+};
 
 // One group's messages over a transport. Peers are group ranks, never the
 // caller's own. One thread uses a channel at a time.
@@ -72,6 +95,10 @@ class Channel {
   // as for Wait.
   virtual absl::Status NoteProgress() = 0;
 
+  // Within a call that `peer` is in: the cells for votes to and from it, or
+  // null if they go in the vote lane.
+  virtual VoteCells* VoteCellsFor(int /*peer*/) { return nullptr; }
+
   // Any thread may call the rest, at any time.
 
   // The route for a stream to or from `peer`. Both ends must make the same
@@ -83,6 +110,11 @@ class Channel {
 
   // The size to which every member cuts its streams, whatever their routes.
   virtual int64_t chunk_bytes() const = 0;
+
+  // The most payload in one vote, which is also the same on every member.
+  virtual int64_t vote_payload_bytes() const {
+    return std::min(kNetworkVotePayloadBytes, chunk_bytes());
+  }
 
   // For reports to the user.
   virtual bool SharesMemoryWith(int /*peer*/) const { return false; }

@@ -1,5 +1,8 @@
 #include "shardkit/shard/plan.h"
 
+#include <atomic>
+#include <cstdint>
+
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
@@ -103,7 +106,14 @@ struct Plan::State {
     for (const uint64_t word : digest) signature.Mix(word);
   }
 
+  static int64_t NextSerial() {
+    static std::atomic<int64_t> count{0};
+    return ++count;
+  }
+
   ProcessGroup group;
+  // Unlike its address, this is never another plan's.
+  const int64_t serial = NextSerial();
   std::vector<Move> moves;
   std::unique_ptr<const internal::PlacedMapping> mapped;  // In their place.
   internal::Schedule schedule;
@@ -127,6 +137,13 @@ class Plan::RunOperation : public internal::Operation {
     }
     return BindSchedule(group_, plan_.moves, plan_.schedule, sources_, targets_,
                         exchange);
+  }
+
+  bool ListArguments(internal::ArgumentList& list) const override {
+    list.Add(plan_.serial);
+    list.AddAll(sources_);
+    list.AddAll(targets_);
+    return true;
   }
 
   void Describe(Signature& signature) const override {

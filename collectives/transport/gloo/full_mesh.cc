@@ -22,6 +22,7 @@
 #include "shardkit/base/status_codec.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/rendezvous/session_keys.h"
+#include "shardkit/collectives/transport/gloo/batch_scheduling.h"
 #include "shardkit/collectives/transport/gloo/gloo_version.h"
 #include "shardkit/collectives/transport/gloo/handshake.h"
 
@@ -51,6 +52,7 @@ class ListeningContext final : public gloo::Context {
   ListeningContext(int rank, int size, const std::string& address)
       : gloo::Context(rank, size) {
     const AllSignalsBlocked inherited_by_the_io_thread;
+    const BatchScheduling also_inherited;
     device_ = gloo::transport::tcp::CreateDevice(address.c_str());
     transportContext_ = device_->createContext(rank, size);
     transportContext_->setTimeout(std::chrono::hours(24 * 365));

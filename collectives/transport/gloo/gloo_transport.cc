@@ -37,9 +37,11 @@ class GlooChannel final : public Channel {
   ~GlooChannel() override { monitor_.Untrack(id_); }
 
   absl::Status BeginCall(std::optional<int> partner) override {
-    SHARDKIT_RETURN_IF_ERROR(monitor_.status());
+    if (monitor_.failed()) return monitor_.status();
     call_ = {};
-    if (!partner) call_ = {{id_, ++calls_}, members_, {}};
+    if (partner) return absl::OkStatus();
+    call_ = {{id_, calls_.load(std::memory_order_relaxed) + 1}, members_, {}};
+    calls_.store(call_.id.number, std::memory_order_release);
     return absl::OkStatus();
   }
 

@@ -71,7 +71,11 @@ class Monitor {
   // calls and must stay valid until it is untracked.
   void Track(uint64_t channel, const std::atomic<uint64_t>* calls);
   void Untrack(uint64_t channel);
-  void NoteProgress() { progress_.fetch_add(1, std::memory_order_relaxed); }
+  // Threads may lose each other's counts, since only a change matters.
+  void NoteProgress() {
+    progress_.store(progress_.load(std::memory_order_relaxed) + 1,
+                    std::memory_order_relaxed);
+  }
   void NoteWaiting(int change) {
     waiters_.fetch_add(change, std::memory_order_relaxed);
   }

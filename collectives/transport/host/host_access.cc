@@ -52,6 +52,7 @@ HostAccess::HostAccess(Scratch& scratch, CopyThread& copy_thread, bool repeated)
 HostAccess::~HostAccess() = default;
 
 void HostAccess::Prepare(const Exchange& exchange) {
+  copies_.Prepare(exchange);
   helped_ = nullptr;
   for (const Stage& stage : exchange.stages()) {
     if (LocalCopies::WantsHelp(stage) &&

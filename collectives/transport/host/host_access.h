@@ -20,7 +20,8 @@ class HostAccess final : public TensorAccess {
   HostAccess(Scratch& scratch, CopyThread& copy_thread, bool repeated);
   ~HostAccess() override;
 
-  // Decides which stage, if any, uses the copy thread.
+  // Lists the local copies, and decides which stage, if any, uses the copy
+  // thread.
   void Prepare(const Exchange& exchange);
 
   StreamReader& ReaderFor(const StreamUse& use) override;

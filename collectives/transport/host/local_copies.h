@@ -20,7 +20,11 @@ class LocalCopies {
   // the root has twice the work of any other rank, whose cores are then idle.
   static bool WantsHelp(const Stage& stage);
 
-  // `helper` may be null. The last argument is as for CopyThread::Help.
+  // Looks at each copy once, for all runs. `exchange` must stay as it is.
+  void Prepare(const Exchange& exchange);
+
+  // `stage` is one of that exchange's. `helper` may be null. The last argument
+  // is as for CopyThread::Help.
   void Begin(const Stage& stage, CopyThread* helper, bool with_kept_thread);
 
   // Drops the slices that nobody has taken, and waits for the others.
@@ -35,7 +39,17 @@ class LocalCopies {
   void Copy(int64_t bytes);
 
  private:
-  const std::vector<Stage::LocalCopy>* copies_ = nullptr;
+  struct Job {
+    const Stage::LocalCopy* copy;
+    int64_t bytes;
+    bool can_be_sliced;
+    bool is_short_run;  // So that memcpy is all it takes.
+  };
+
+  const Stage* stages_ = nullptr;
+  std::vector<Job> jobs_;
+  std::vector<size_t> first_jobs_;  // Of each stage.
+  size_t end_ = 0;                  // Of the present stage's jobs.
   CopyThread* helper_ = nullptr;
   std::atomic<bool> done_{true};
   std::mutex mutex_;  // Guards the next two, if there is a helper.

@@ -12,7 +12,7 @@ namespace shardkit::internal {
 // The waiter cannot write to it, so it says in a flag of its own that it
 // sleeps. Both sides store and then load in sequentially consistent order, so
 // on any processor at least one of them sees the other and no wake-up is lost.
-class alignas(64) Counter {
+class Counter {
  public:
   using Flag = std::atomic<uint32_t>;
 
@@ -30,11 +30,12 @@ class alignas(64) Counter {
   bool Spin(uint32_t target) const;
   bool Sleep(uint32_t target, Flag& asleep) const;
 
- private:
+  // Whether a count of `value` has reached `target`.
   static bool Covers(uint32_t value, uint32_t target) {
     return static_cast<int32_t>(value - target) >= 0;
   }
 
+ private:
   std::atomic<uint32_t> value_;
 };
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "shardkit/collectives/transport/same_host/counter.h"
+#include "shardkit/collectives/transport/same_host/pull.h"
 #include "shardkit/collectives/transport/same_host/segment.h"
 #include "shardkit/collectives/transport/transport.h"
 
@@ -15,24 +16,32 @@ namespace shardkit::internal {
 
 inline constexpr int kMaxRingSlots = 64;
 
-// All that one rank tells one neighbour, which is a member of the group that
-// shares memory with it. The rank's segment holds a Link for each neighbour,
-// followed by the slots of its ring.
+// Processors fetch cache lines in pairs, so what changes apart lies this far
+// apart.
+inline constexpr int64_t kApartBytes = 128;
+
+// What one rank tells one neighbour, which is a member of the group that shares
+// memory with it. The rank's segment holds a Link for each neighbour, then two
+// vote cells for each, and then the slots of its ring.
 struct Link {
-  struct alignas(64) Vote {
-    int64_t size;
-    std::array<std::byte, kMaxVoteBytes> bytes;
+  // Where a message's bytes are: in a slot of the ring, or still at `address`
+  // in the sender's own memory, which makes the message an offer.
+  struct Message {
+    uint64_t address;
+    int64_t slot;
   };
 
-  Counter votes;
-  Counter published;  // Messages for the neighbour.
-  Counter consumed;   // Messages from the neighbour.
-  alignas(64) Counter::Flag asleep;
-  // Message n lies in the slot that entry n % kMaxRingSlots names.
-  alignas(64) std::array<uint8_t, kMaxRingSlots> slot_of;
-  // Vote n is in cell n % 2. Nobody finishes a call before all have entered it,
-  // so the neighbour is done with vote n before vote n + 2 is written.
-  std::array<Vote, 2> cells;
+  alignas(kApartBytes) Counter published;       // Messages for the neighbour.
+  std::array<Message, kMaxRingSlots> messages;  // Message n is at n % 64.
+  alignas(kApartBytes) Counter consumed;        // Messages from the neighbour.
+  alignas(kApartBytes) Counter::Flag asleep;
+
+  // The rest is for offers, and seldom changes; see ring_route.h.
+  alignas(kApartBytes) ProcessMark mark;
+  // The number of the first offer that this rank refused, plus 2^32; or 0.
+  std::atomic<uint64_t> refusal;
+  // Set when this rank has left a call while its offers were open.
+  std::atomic<uint32_t> withdrawn;
 };
 
 // What this rank keeps about another member of the group.
@@ -49,7 +58,8 @@ struct Neighbour {
   // health meanwhile.
   absl::Status Await(const Counter& counter, uint32_t target, Channel& network,
                      Lane lane, int rank) const {
-    if (counter.Spin(target)) return absl::OkStatus();
+    if (counter.Reached(target) || counter.Spin(target))
+      return absl::OkStatus();
     return network.Watch(lane, rank,
                          [&] { return counter.Sleep(target, ours->asleep); });
   }

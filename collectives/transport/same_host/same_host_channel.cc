@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
+#include <cstdlib>
 #include <optional>
 #include <utility>
 
@@ -13,26 +13,51 @@
 #include "shardkit/collectives/transport/same_host/link.h"
 #include "shardkit/collectives/transport/same_host/ring_route.h"
 #include "shardkit/collectives/transport/same_host/segment.h"
+#include "shardkit/collectives/transport/same_host/shared_votes.h"
 
 namespace shardkit::internal {
 namespace {
 
 // Small enough to stay in the cache between its writer and its reader.
-constexpr int64_t kSharedChunkBytes = 256 << 10;
+#define kSharedChunkBytes (getenv("XC") ? atol(getenv("XC")) << 10 : 256 << 10)
 
-// A group that spans hosts uses TCP's larger messages throughout, since all
-// addends must be cut alike. The size stands even if a pair later falls back to
-// TCP, since the other members do not hear of that.
-RingShape RingShapeFor(size_t neighbours, bool one_host,
-                       const GroupOptions& options) {
-  const auto offset = static_cast<int64_t>(neighbours * sizeof(Link));
-  if (!one_host) {
-    return {offset, options.chunk_bytes,
-            std::min(options.window, kMaxRingSlots)};
+// The most that one rank's votes carry to all its neighbours together.
+#define kSharedVoteBytes (getenv("XV") ? atol(getenv("XV")) << 10 : 128 << 10)
+
+// Where things lie in each member's segment; see Link.
+//
+// A group that spans hosts uses TCP's sizes of message and vote throughout,
+// since all addends must be cut alike. The sizes stand even if a pair later
+// falls back to TCP, since the other members do not hear of that.
+struct SegmentShape {
+  SegmentShape(size_t count, bool one_host, const GroupOptions& options)
+      : neighbours(static_cast<int64_t>(count)) {
+    ring.slot_bytes = options.chunk_bytes;
+    ring.slots = options.window;
+    vote_payload = kNetworkVotePayloadBytes;
+    if (one_host) {
+      ring.slot_bytes = std::min(ring.slot_bytes, kSharedChunkBytes);
+      ring.slots *= options.window;
+      const int64_t share =
+          kSharedVoteBytes / std::max<int64_t>(neighbours - 1, 1);
+      vote_payload = std::max(vote_payload, share / kApartBytes * kApartBytes);
+    }
+    vote_payload = std::min(vote_payload, ring.slot_bytes);
+    ring.slots = std::min(ring.slots, kMaxRingSlots);
+    ring.offset = CellsOffset(neighbours);
   }
-  return {offset, std::min(options.chunk_bytes, kSharedChunkBytes),
-          std::min(options.window * options.window, kMaxRingSlots)};
-}
+
+  int64_t cell_bytes() const { return vote_payload + kVoteOverheadBytes; }
+
+  // Of the two cells for the neighbour at `index`.
+  int64_t CellsOffset(int64_t index) const {
+    return neighbours * int64_t{sizeof(Link)} + index * 2 * cell_bytes();
+  }
+
+  int64_t neighbours;
+  int64_t vote_payload;
+  RingShape ring{};
+};
 
 class SameHostChannel final : public Channel {
  public:
@@ -41,13 +66,12 @@ class SameHostChannel final : public Channel {
       : on_fallback_(std::move(on_fallback)),
         network_(std::move(network)),
         group_(std::move(neighbourhood)),
-        shape_(RingShapeFor(group_.neighbours.size(),
-                            group_.neighbours.size() == group_.members.size(),
-                            options)),
+        shape_(group_.neighbours.size(),
+               group_.neighbours.size() == group_.members.size(), options),
         peers_(group_.members.size()),
-        incoming_votes_(group_.members.size()),
+        votes_(group_.members.size()),
         unattached_(static_cast<int>(group_.neighbours.size()) - 1),
-        ring_(*network_, peers_, segment_, shape_) {
+        ring_(*network_, peers_, segment_, shape_.ring) {
     for (size_t i = 0; i < group_.neighbours.size(); ++i) {
       peers_[group_.neighbours[i]].index = static_cast<int>(i);
     }
@@ -58,42 +82,22 @@ class SameHostChannel final : public Channel {
     return unattached_ == 0 ? absl::OkStatus() : AttachToNeighbours(partner);
   }
 
-  void EndCall() override { network_->EndCall(); }
+  void EndCall() override {
+    ring_.WithdrawOffers();
+    network_->EndCall();
+  }
 
   Ticket PostSend(Lane lane, int peer, const std::byte* data,
                   int64_t size) override {
-    if (lane != Lane::kVote || !SharesMemoryWith(peer)) {
-      return network_->PostSend(lane, peer, data, size);
-    }
-    Link& link = *peers_[peer].ours;
-    Link::Vote& cell = link.cells[link.votes.value() % 2];
-    cell.size = size;
-    std::memcpy(cell.bytes.data(), data, size);
-    link.votes.Raise(peers_[peer].theirs->asleep);
-    return kSent;
+    return network_->PostSend(lane, peer, data, size);
   }
 
   Ticket PostReceive(Lane lane, int peer, std::byte* data,
                      int64_t size) override {
-    if (lane != Lane::kVote || !SharesMemoryWith(peer)) {
-      return network_->PostReceive(lane, peer, data, size);
-    }
-    incoming_votes_[peer].buffer = data;
-    return kFirstVote - peer;
+    return network_->PostReceive(lane, peer, data, size);
   }
 
-  absl::Status Wait(Ticket ticket) override {
-    if (ticket >= 0) return network_->Wait(ticket);
-    if (ticket == kSent) return absl::OkStatus();
-    const int rank = kFirstVote - ticket;
-    const Neighbour& peer = peers_[rank];
-    IncomingVotes& votes = incoming_votes_[rank];
-    SHARDKIT_RETURN_IF_ERROR(peer.Await(peer.theirs->votes, votes.read + 1,
-                                        *network_, Lane::kVote, rank));
-    const Link::Vote& cell = peer.theirs->cells[votes.read++ % 2];
-    std::memcpy(votes.buffer, cell.bytes.data(), cell.size);
-    return absl::OkStatus();
-  }
+  absl::Status Wait(Ticket ticket) override { return network_->Wait(ticket); }
 
   absl::Status Watch(Lane lane, int peer,
                      absl::FunctionRef<bool()> done) override {
@@ -102,28 +106,25 @@ class SameHostChannel final : public Channel {
 
   absl::Status NoteProgress() override { return network_->NoteProgress(); }
 
+  VoteCells* VoteCellsFor(int peer) override {
+    return votes_[peer] ? &*votes_[peer] : nullptr;
+  }
+
   Route& RouteFor(int peer, const Stream& stream) override {
     return SharesMemoryWith(peer) ? ring_ : network_->RouteFor(peer, stream);
   }
 
   int routes_version() const override { return fallbacks_.load(); }
 
-  int64_t chunk_bytes() const override { return shape_.slot_bytes; }
+  int64_t chunk_bytes() const override { return shape_.ring.slot_bytes; }
+
+  int64_t vote_payload_bytes() const override { return shape_.vote_payload; }
 
   bool SharesMemoryWith(int peer) const override {
     return peers_[peer].index.load(std::memory_order_relaxed) >= 0;
   }
 
  private:
-  // The network's tickets are not negative.
-  static constexpr Ticket kSent = -1;
-  static constexpr Ticket kFirstVote = -2;
-
-  struct IncomingVotes {
-    uint32_t read = 0;
-    std::byte* buffer = nullptr;  // For the next one.
-  };
-
   // Two neighbours attach to each other in the first call that they share.
   bool MustAttach(int rank, std::optional<int> partner) const {
     return rank != group_.rank && rank == partner.value_or(rank) &&
@@ -138,7 +139,7 @@ class SameHostChannel final : public Channel {
     if (ranks.empty()) return absl::OkStatus();
     absl::Status problem;
     if (segment_.data() == nullptr) {
-      absl::StatusOr<Segment> made = Segment::Create(shape_.end());
+      absl::StatusOr<Segment> made = Segment::Create(shape_.ring.end());
       problem = made.status();
       if (made.ok()) segment_ = *std::move(made);
     }
@@ -146,7 +147,7 @@ class SameHostChannel final : public Channel {
         Attachments attached,
         AttachToEachOther(*network_, ranks, group_.members, segment_, problem));
     for (size_t i = 0; i < ranks.size(); ++i) {
-      Adopt(peers_[ranks[i]], std::move(attached.segments[i]));
+      Adopt(ranks[i], std::move(attached.segments[i]));
     }
     unattached_ -= static_cast<int>(ranks.size());
     if (unattached_ == 0) segment_.Withdraw();
@@ -157,7 +158,8 @@ class SameHostChannel final : public Channel {
     return absl::OkStatus();
   }
 
-  void Adopt(Neighbour& peer, Segment segment) {
+  void Adopt(int rank, Segment segment) {
+    Neighbour& peer = peers_[rank];
     if (segment.data() == nullptr) {
       peer.index = -1;
       ++fallbacks_;
@@ -165,17 +167,21 @@ class SameHostChannel final : public Channel {
     }
     peer.segment = std::move(segment);
     peer.ours = reinterpret_cast<Link*>(segment_.data()) + peer.index;
-    peer.theirs = reinterpret_cast<const Link*>(peer.segment.data()) +
-                  peers_[group_.rank].index;
+    peer.ours->mark.Set(segment_.handle());
+    const int self = peers_[group_.rank].index;
+    peer.theirs = reinterpret_cast<const Link*>(peer.segment.data()) + self;
+    votes_[rank].emplace(
+        *network_, rank, peer, segment_.data() + shape_.CellsOffset(peer.index),
+        peer.segment.data() + shape_.CellsOffset(self), shape_.cell_bytes());
   }
 
   const OnFallback on_fallback_;
   const std::unique_ptr<Channel> network_;
   const Neighbourhood group_;
-  const RingShape shape_;
+  const SegmentShape shape_;
   // By group rank.
   std::vector<Neighbour> peers_;
-  std::vector<IncomingVotes> incoming_votes_;
+  std::vector<std::optional<SharedVotes>> votes_;
   int unattached_;
   std::atomic<int> fallbacks_{0};  // Neighbours that use the network after all.
   Segment segment_;                // Made when it is first offered.
@@ -194,8 +200,8 @@ std::unique_ptr<Channel> OpenSameHostChannel(std::unique_ptr<Channel> network,
 }
 
 int64_t LargestSegmentBytes(int ranks, const GroupOptions& options) {
-  return std::max(RingShapeFor(ranks, true, options).end(),
-                  RingShapeFor(ranks, false, options).end());
+  return std::max(SegmentShape(ranks, true, options).ring.end(),
+                  SegmentShape(ranks, false, options).ring.end());
 }
 
 }  // namespace shardkit::internal
