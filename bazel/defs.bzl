@@ -120,6 +120,36 @@ def shardkit_binary(name, srcs = [], copts = [], deps = [], **kwargs):
         **(kwargs | _compilation(srcs, copts, deps))
     )
 
+def shardkit_shared_object(name, exports, private_libraries, linkopts = [], **kwargs):
+    """A shared object that holds all the code of Shardkit's that it needs.
+
+    Args:
+      name: the file's name.
+      exports: a linker version script, which lists what others may call.
+      private_libraries: as for search_for_libraries_in.
+      linkopts: as for cc_binary.
+      **kwargs: as for shardkit_binary.
+    """
+    shardkit_binary(
+        name = name,
+        additional_linker_inputs = [exports],
+        linkopts = linkopts + search_for_libraries_in(private_libraries) + [
+            "-Wl,-soname," + name,
+            "-Wl,--version-script,$(location %s)" % exports,
+            "-Wl,-Bsymbolic-functions",
+        ],
+        linkshared = True,
+        **kwargs
+    )
+
+def search_for_libraries_in(folder):
+    """Returns linkopts for a file that tools/packaging/private_libraries.py serves.
+
+    `folder` is relative to the file. The older kind of search path is used,
+    since it also applies to the libraries' own dependencies.
+    """
+    return ["-Wl,--disable-new-dtags", "-Wl,-rpath,$$ORIGIN/" + folder]
+
 def shardkit_test(name, srcs = [], copts = [], deps = [], size = "small", **kwargs):
     """A test with a program of its own, for one that cannot share its folder's.
 

@@ -105,3 +105,13 @@ module_version() {
   sed -n '/^module(/,/^)/s/^ *version = "\(.*\)",$/\1/p' "$1/MODULE.bazel" |
     grep . || die "$1/MODULE.bazel has no version"
 }
+
+# install_package ROOT FOLDER [REQUIREMENT...]: makes FOLDER a Python environment
+# with PyTorch, a wheel that it builds from the checkout, and the requirements.
+install_package() {
+  local python
+  python="$(find_pytorch)" && may_install "the Python package" "${@:3}" &&
+    "${python}" -m venv --system-site-packages --without-pip "$2" &&
+    "$2/bin/python" -m pip wheel --quiet --no-deps --wheel-dir="$2" "$1" &&
+    "$2/bin/python" -m pip install --quiet "$2"/shardkit-*.whl "${@:3}"
+} >&2

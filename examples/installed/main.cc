@@ -1,0 +1,3 @@
+#include "sum_ranks.h"
+
+int main() { return SumRanks(3); }

@@ -1,0 +1,162 @@
+"""Launchers, signals, exits, and PyTorch's Gloo in the same process."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from ranks import on_ranks, run, run_script
+
+import shardkit
+
+
+def test_torchrun_with_shardkit_imported_first(tmp_path):
+    output = run_script(
+        tmp_path,
+        """
+import os, sys
+sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL)
+import shardkit
+sys.setdlopenflags(os.RTLD_NOW)
+assert "torch" not in sys.modules
+import torch, torch.distributed as dist, shardkit.torch
+
+dist.init_process_group("shardkit")
+gloo = dist.new_group(backend="gloo")
+total = torch.ones(100_000)
+for group in [None, gloo] * 2:
+    dist.all_reduce(total, group=group)
+dist.destroy_process_group(gloo)
+del gloo, group
+# Exiting waits for this, though nobody destroys the group.
+work = dist.all_reduce(total, async_op=True)
+work.get_future().then(lambda done: print("has", done.value()[0].mean().item()))
+""",
+        *["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"],
+        *["--local-addr=127.0.0.1"],
+        SHARDKIT_TRANSPORT="tcp",
+    )
+    assert output.count("32.0") == 2
+
+
+def test_spawn_with_torch_imported_first(tmp_path):
+    output = run_script(
+        tmp_path,
+        """
+import os, torch, torch.distributed as dist, torch.multiprocessing as mp
+
+def main(rank):
+    store = f"file://{os.getcwd()}/store"
+    dist.init_process_group("gloo", store, rank=rank, world_size=2)
+    import shardkit.torch
+    ours = dist.new_group(backend="shardkit")
+    total = torch.ones(100_000)
+    for group in [None, ours] * 2:
+        dist.all_reduce(total, group=group)
+    print("has", total.mean().item())
+    dist.destroy_process_group()
+
+if __name__ == "__main__":
+    mp.spawn(main, nprocs=2)
+""",
+        SHARDKIT_TRANSPORT="tcp",
+    )
+    assert output.count("16.0") == 2
+
+
+def wait_for(path):
+    while not path.exists():
+        time.sleep(0.01)
+
+
+BLOCKED = {
+    "blocking": dist.barrier,
+    "started": lambda: dist.barrier(async_op=True).wait(),
+    "queued": lambda: (dist.barrier(async_op=True), dist.barrier()),
+    "receive": lambda: dist.recv(torch.ones(1), 1),
+    "forming": lambda: dist.new_group([0, 1]),
+}
+
+
+def check_interrupt(rank, kind, folder):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if rank == 1:
+        wait_for(folder / "interrupted")
+        return
+    # The timer's thread needs the GIL, so this shows that the call released it.
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        BLOCKED[kind]()
+    (folder / "interrupted").touch()
+
+
+@pytest.mark.parametrize("kind", BLOCKED)
+def test_ctrl_c_ends_a_blocked_call(kind, tmp_path):
+    on_ranks(2, check_interrupt, kind, tmp_path)
+
+
+def check_quiet_handler(rank, folder):
+    if rank == 0:
+        signal.signal(signal.SIGALRM, lambda *_: (folder / "handled").touch())
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+    else:
+        wait_for(folder / "handled")
+    dist.all_reduce(total := torch.ones(1))
+    assert total.item() == 2
+
+
+def test_a_handler_that_raises_nothing_lets_the_call_go_on(tmp_path):
+    on_ranks(2, check_quiet_handler, tmp_path)
+
+
+def check_lost_rank(rank):
+    dist.barrier()
+    if rank == 1:
+        os._exit(0)
+    with pytest.raises(shardkit.Error, match="rank 1") as caught:
+        dist.all_reduce(torch.ones(1))
+    assert caught.value.code == "UNAVAILABLE"
+
+
+def test_a_lost_rank_is_an_exception():
+    on_ranks(2, check_lost_rank)
+
+
+def check_fork(rank):
+    work = dist.barrier(async_op=True) if rank == 0 else None
+    if (child := os.fork()) == 0:
+        try:
+            dist.barrier()
+        except shardkit.Error:
+            dist.destroy_process_group()
+            os._exit(0)
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    (work or dist.barrier(async_op=True)).wait()
+
+
+def test_a_forked_child_leaves_the_group_alone():
+    on_ranks(2, check_fork)
+
+
+def test_the_package_stands_alone(tmp_path):
+    package = Path(shardkit.__file__).parent
+    extension = next(package.glob("_native*.so"))
+    exported = run(tmp_path, "nm", "-D", "--defined-only", "-j", extension)
+    assert exported.split() == ["PyInit__native"]
+    for file in (extension, package / "bin/shardkit"):
+        for line in run(tmp_path, "ldd", file).splitlines():
+            system = ("libc.", "libm.", "libgcc_s.", "libstdc++.", "linux-", "/lib")
+            assert line.strip().startswith(system) or f"=> {package}/" in line
+
+
+def test_the_command(tmp_path):
+    command = Path(sys.executable).with_name("shardkit")
+    assert "shardkit" in run(tmp_path, command, "--version")
+    status = run(tmp_path, command, "launch", "--ranks=1", "--", "grep", "SigIgn", "/proc/self/status")
+    assert not int(status.split()[-1], 16) & 1 << (signal.SIGPIPE - 1)

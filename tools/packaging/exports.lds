@@ -1,0 +1,5 @@
+/* Only Shardkit's names, so that a static Gloo stays hidden. */
+{
+  global: *8shardkit*;
+  local: *;
+};
