@@ -1,5 +1,6 @@
 // Mappings, and opening, loading and saving checkpoints.
 
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -81,7 +82,11 @@ SaveOptions MakeSaveOptions(std::map<std::string, std::string> metadata,
   if (hugging_face) {
     options.format = SaveFormat::kHuggingFace;
   }
-  //MAPPING
+  options.mapping = std::move(mapping);
+  options.like = like;
+  if (hugging_face && std::filesystem::is_directory(like)) {
+    options.copy_files_from = like;
+  }
   return options;
 }
 
@@ -118,8 +123,11 @@ void BindCheckpoints(py::module_& module) {
 
   module.def("save", [](const ProcessGroup& group, const std::string& path,
                         const DistributedDict& tensors,
-                        const SaveOptions& options) {
+                        SaveOptions options) {
+    SaveReport report;
+    options.report = &report;
     Blocking([&] { return SaveCheckpoint(group, path, tensors, options); });
+    return std::move(report.warnings);
   });
   module.def("load", &LoadTensors);
   module.def("load_values",

@@ -5,11 +5,13 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/shard/checkpoint/plain_value.h"
 #include "shardkit/shard/distributed_tensor.h"
+#include "shardkit/shard/mapping.h"
 
 namespace shardkit {
 
@@ -21,6 +23,15 @@ enum class SaveFormat : uint8_t {
   // which from_pretrained loads. One rank writes each file from start to end,
   // and the others send it their data. There are no checksums.
   kHuggingFace,
+};
+
+// What one rank has to tell of a save.
+struct SaveReport {
+  // Rules that match nothing and tensors that are not saved. On the first rank,
+  // also the small files that were not copied, and why.
+  std::vector<std::string> warnings;
+  // The originals that the mapping drops, which cannot come back.
+  std::vector<std::string> dropped;
 };
 
 struct SaveOptions {
@@ -47,6 +58,23 @@ struct SaveOptions {
   // Up to 1 GiB of this rank's own, such as its random state and its place in
   // the data. Either every rank gives some, which may be empty, or none does.
   std::optional<std::string> rank_state = {};
+
+  // Runs this backwards: the tensors are its results, and its sources are
+  // saved. It needs their names, shapes and dtypes, from one of the next two.
+  // Two copies of one source that differ are FailedPrecondition.
+  std::optional<Mapping> mapping = {};
+  // A checkpoint that has them, such as the one that was loaded. Named numbers
+  // that the mapping lacks come from its config.json.
+  std::string like = {};
+  std::map<std::string, TensorType> originals = {};
+
+  // Stores each floating-point tensor of 16 bits or more as this, and says so
+  // in the copy of config.json.
+  std::optional<DType> dtype = {};
+
+  // Is overwritten, if not null. Otherwise the group's first rank prints any
+  // warnings on standard error. In the background, it must outlive the Work.
+  SaveReport* report = nullptr;
 };
 
 // Collective. Saves to a directory that all ranks share, creating it if need
@@ -73,7 +101,8 @@ struct SaveOptions {
 // Besides those of process_group.h and of the file system, these errors reach
 // every rank and leave the group working:
 //  - InvalidArgument for a Partial tensor (Redistribute it first), for C128,
-//    and for a name or metadata that is reserved or not UTF-8.
+//    for a name or metadata that is reserved or not UTF-8, and for tensors that
+//    are not what the mapping makes of the originals.
 //  - AlreadyExists if the directory holds another program's checkpoint.
 //  - Unimplemented if it holds a later version of the format.
 //  - FailedPrecondition if another save to it is under way, or if the file

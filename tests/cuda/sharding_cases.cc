@@ -22,6 +22,7 @@
 #include "shardkit/tests/cuda/gpus.h"
 #include "shardkit/tests/shard/reference.h"
 #include "shardkit/tests/support/ranks.h"
+#include "shardkit/tests/support/reference_casts.h"
 #include "shardkit/tests/support/specs.h"
 #include "shardkit/tests/support/status_matchers.h"
 #include "shardkit/tests/support/tensors.h"

@@ -67,6 +67,15 @@ class Examples : public ::testing::Test {
   const fs::path directory_ = fs::path(::testing::TempDir()) / "examples";
 };
 
+// The tokens are those of transformers; see check_with_transformers.py.
+TEST_F(Examples, LlamaGivesTheSameTokensAndBitsOnAnyRanks) {
+  for (const int ranks : {1, 2, 3}) {
+    EXPECT_THAT(Execute(absl::StrCat("llama/llama --ranks=", ranks), 0),
+                AllOf(HasSubstr("next tokens: 50,23,50,27,92,86,96,69\n"),
+                      HasSubstr("with the original bits")));
+  }
+}
+
 TEST_F(Examples, ShardModelGeneratesAModel) {
   EXPECT_THAT(Execute("shard_model", 0),
               AllOf(HasSubstr("a generated model"), HasSubstr("rank 1 holds"),

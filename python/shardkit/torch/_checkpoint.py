@@ -132,7 +132,7 @@ def save(
       numbers: Values for the mapping's named numbers.
       like: With a mapping, the checkpoint that the tensors were loaded from.
       format: "huggingface" writes whole tensors for from_pretrained, and takes
-        no plain values.
+        no plain values. It copies the config and the tokenizer from `like`.
       metadata: Goes into the header of every file.
     """
     with group_for(group) as (members, ranks):
@@ -150,7 +150,8 @@ def save(
         _add_values(members, state, options)
         tensors = _lend_tensors(members, ranks, state)
         with members.turn() as native:
-            _native.save(native, directory, tensors, options)
+            for warning in _native.save(native, directory, tensors, options):
+                warnings.warn(warning, stacklevel=2)
 
 
 def load(

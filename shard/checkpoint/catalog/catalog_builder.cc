@@ -130,7 +130,7 @@ void CatalogBuilder::AddWholeTensor(const std::string& name, DType dtype,
   tensor.shape = std::move(shape);
   tensor.shards = std::move(shards);
   if (tensor.shape.num_elements() == 0)
-    tensor.shards.push_back({Box::Whole(tensor.shape)});
+    tensor.shards.emplace_back().box = Box::Whole(tensor.shape);
   whole_.insert(&tensor);
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
@@ -48,6 +49,7 @@ class Save {
   }
 
   absl::Status Run() {
+    if (options_.report != nullptr) *options_.report = {};
     SHARDKIT_RETURN_IF_ERROR(state_.ShareSizes(kSaveOperation));
     SHARDKIT_RETURN_IF_ERROR(group_.communicator().Run(
         kSaveOperation, [&](Exchange&) { return Plan(); },
@@ -104,8 +106,16 @@ class Save {
     return ShareMetadata(group_, kSaveOperation, own, [](Signature&) {});
   }
 
+  void Print(const std::string& warning) const {
+    if (options_.report == nullptr && group_.rank() == GroupRank(0))
+      absl::FPrintF(stderr, "shardkit: warning: %s\n", warning);
+  }
+
   absl::Status Plan() {
-    SHARDKIT_RETURN_IF_ERROR(source_.Add(group_, tensors_.entries()));
+    SHARDKIT_RETURN_IF_ERROR(source_.AddConverted(group_, tensors_.entries(), options_));
+    SaveReport report = source_.Report();
+ for (const std::string& warning : report.warnings) Print(warning);
+ if (options_.report != nullptr) *options_.report = std::move(report);
     SHARDKIT_RETURN_IF_ERROR(state_.Build());
     SHARDKIT_RETURN_IF_ERROR(source_.Add(group_, state_.tensors().entries()));
     switch (options_.format) {
@@ -215,8 +225,14 @@ class Save {
 
   absl::Status CopyFiles() {
     if (options_.copy_files_from.empty()) return absl::OkStatus();
-    return CopySideFiles(options_.copy_files_from, path_, std::nullopt)
-        .status();
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const SideFiles copied,
+        CopySideFiles(options_.copy_files_from, path_, options_.dtype));
+    for (const std::string& warning : copied.warnings) {
+      Print(warning);
+      if (options_.report != nullptr) options_.report->warnings.push_back(warning);
+    }
+    return absl::OkStatus();
   }
 
   absl::Status FindDirectory(MetadataReader& place, bool hash_first) {
@@ -233,6 +249,7 @@ class Save {
       SHARDKIT_RETURN_IF_ERROR(gatherer_.Run(rounds_, status_));
       if (!gatherer_.turn()) continue;
       Attempt([&] {
+        SHARDKIT_RETURN_IF_ERROR(gatherer_.CheckCopies());
         return files_.Append(*gatherer_.turn(), gatherer_.slabs(), hashing);
       });
     }

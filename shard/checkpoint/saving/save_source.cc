@@ -9,6 +9,7 @@
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/slabs.h"
+#include "shardkit/shard/checkpoint/view/view.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/check_locals.h"
 #include "shardkit/shard/internal/describe.h"
@@ -21,18 +22,32 @@ namespace {
 
 absl::StatusOr<LoweredMapping> LowerForSaving(const TensorTypes& given,
                                               const SaveOptions& options) {
-  if (options.mapping && options.originals.empty() && !given.empty()) {
+  const bool has_like = !options.like.empty();
+  if (has_like && !options.originals.empty())
+    return Invalid("give `like` or `originals`, not both");
+  if (options.mapping && !has_like && options.originals.empty() && !given.empty()) {
     return Invalid(
-        "a `mapping` runs backwards only with its `originals`, such as the "
-        "tensors() of the checkpoint that it was loaded from");
+        "a `mapping` runs backwards, so it needs the original names, shapes and "
+        "dtypes; give the checkpoint that was loaded as `like`, or else "
+        "`originals`");
   }
   TensorTypes stored = options.originals.empty() ? given : options.originals;
+  std::optional<std::string> config;
+  if (has_like) {
+    const auto like = CheckpointView::Open(options.like);
+    if (!like.ok()) return Annotate(like.status(), "`like`");
+    stored = (*like)->types;
+    config = (*like)->ConfigPath();
+  }
   if (options.dtype) {
     SHARDKIT_ASSIGN_OR_RETURN(
         const auto cast, Mapping().WithDType(*options.dtype).Resolve(stored));
     for (auto& [name, type] : stored) type = cast.results.at(name).type;
   }
-  return LowerReversed(options.mapping.value_or(Mapping()), stored, given);
+  Mapping mapping = options.mapping.value_or(Mapping());
+  return LowerWithConfig(mapping, config, [&](const Mapping& tried) {
+    return LowerReversed(tried, stored, given);
+  });
 }
 
 // Whether each element of the tensor is that of `source` at the same index.
@@ -100,8 +115,8 @@ absl::Status SaveSource::Add(const ProcessGroup& group,
 absl::Status SaveSource::AddConverted(const ProcessGroup& group,
                                       absl::Span<const NamedTensor> tensors,
                                       const SaveOptions& options) {
-  if (!options.mapping && options.originals.empty() && !options.dtype)
-    return Add(group, tensors);
+  if (!options.mapping && options.like.empty() && options.originals.empty() && !options.dtype) {
+    return Add(group, tensors);}
   TensorTypes types;
   for (const NamedTensor& given : tensors) {
     SHARDKIT_RETURN_IF_ERROR(AddGiven(group, given));
@@ -137,16 +152,17 @@ absl::Status SaveSource::AddLowered(const std::string& name,
                    {-1, &tensor});
 }
 
-std::vector<std::string> SaveSource::Warnings() const {
-  std::vector<std::string> warnings;
-  if (!lowered_) return warnings;
-  for (const std::string& name : lowered_->dropped) {
-    warnings.push_back(absl::StrCat("tensor ", Quote(name),
-                                    " is not saved, since the mapping drops it"));
+SaveReport SaveSource::Report() const {
+  SaveReport report;
+  if (!lowered_) return report;
+  report.dropped = lowered_->dropped;
+  if (!report.dropped.empty()) {
+    report.warnings.push_back(absl::StrCat(
+        "what the mapping drops is not saved: ", QuoteSome(report.dropped)));
   }
   for (const std::string& rule : lowered_->unmatched_rules)
-    warnings.push_back(absl::StrCat(rule, " matches no tensor"));
-  return warnings;
+    report.warnings.push_back(absl::StrCat("the mapping's ", rule, " matches no tensor"));
+  return report;
 }
 
 void SaveSource::Describe(Signature& signature) const {

@@ -51,7 +51,7 @@ class SaveSource {
 
   // What the caller should know: originals that are not stored, and unused
   // rules.
-  std::vector<std::string> Warnings() const;
+  SaveReport Report() const;
 
   // What must be equal on all ranks.
   void Describe(Signature& signature) const;

@@ -40,8 +40,9 @@ Work SaveWorker::Start(absl::string_view operation,
   copied_ = CatchExceptions([&] {
     SHARDKIT_ASSIGN_OR_RETURN(write_, make_write());
     options_ = options;
-    if (std::string& from = options_.copy_files_from; !from.empty()) {
-      SHARDKIT_ASSIGN_OR_RETURN(from, AbsolutePath(from));
+    for (std::string* path : {&options_.copy_files_from, &options_.like}) {
+      if (path->empty()) continue;
+      SHARDKIT_ASSIGN_OR_RETURN(*path, AbsolutePath(*path));
     }
     return snapshot_.Take(group_, tensors);
   });

@@ -19,24 +19,6 @@
 namespace shardkit::internal {
 namespace {
 
-using Lower = absl::FunctionRef<absl::StatusOr<LoweredMapping>(const Mapping&)>;
-
-// Tries `mapping` as it is, so that a config.json matters only where it is
-// needed, and then with the numbers that it lacks taken from `config`.
-absl::StatusOr<LoweredMapping> LowerWithConfig(
-    Mapping& mapping, const std::optional<std::string>& config, Lower lower) {
-  absl::StatusOr<LoweredMapping> lowered = lower(mapping);
-  if (!absl::IsInvalidArgument(lowered.status()) || !config) return lowered;
-  const absl::StatusOr<Mapping> fuller = mapping.WithNumbersFromFile(*config);
-  if (absl::IsResourceExhausted(fuller.status())) return fuller.status();
-  if (!fuller.ok()) {
-    return Invalid(lowered.status().message(), "; also, ",
-                   fuller.status().message());
-  }
-  mapping = fuller->WithNumbers(mapping.numbers());
-  return lower(mapping);
-}
-
 absl::StatusOr<std::shared_ptr<CheckpointView>> ViewOver(
     CheckpointView::Pointer base, absl::StatusOr<LoweredMapping> lowered) {
   if (absl::IsInvalidArgument(lowered.status())) {
@@ -98,6 +80,21 @@ absl::StatusOr<Originals> OriginalsOf(const CheckpointView& view,
 }
 
 }  // namespace
+
+absl::StatusOr<LoweredMapping> LowerWithConfig(
+    Mapping& mapping, const std::optional<std::string>& config, 
+ absl::FunctionRef<absl::StatusOr<LoweredMapping>(const Mapping&)> lower) {
+  absl::StatusOr<LoweredMapping> lowered = lower(mapping);
+  if (!absl::IsInvalidArgument(lowered.status()) || !config) return lowered;
+  const absl::StatusOr<Mapping> fuller = mapping.WithNumbersFromFile(*config);
+  if (absl::IsResourceExhausted(fuller.status())) return fuller.status();
+  if (!fuller.ok()) {
+    return Invalid(lowered.status().message(), "; also, ",
+                   fuller.status().message());
+  }
+  mapping = fuller->WithNumbers(mapping.numbers());
+  return lower(mapping);
+}
 
 std::optional<std::string> CheckpointView::ConfigPath() const {
   std::string config = catalog->directory + "config.json";

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "shardkit/shard/checkpoint/catalog/catalog.h"
 #include "shardkit/shard/mapping.h"
@@ -43,6 +44,12 @@ struct CheckpointView {
   std::string originals;
   std::optional<DType> config_dtype;
 };
+
+// Tries `mapping` as it is, so that a config.json matters only where it is
+// needed, and then with the numbers that it lacks taken from `config`.
+absl::StatusOr<LoweredMapping> LowerWithConfig(
+    Mapping& mapping, const std::optional<std::string>& config,
+    absl::FunctionRef<absl::StatusOr<LoweredMapping>(const Mapping&)> lower);
 
 }  // namespace shardkit::internal
 

@@ -73,10 +73,12 @@ absl::Status CarrySideFiles(const CheckpointView& input,
       stat(input.path.c_str(), &info) == 0 && S_ISDIR(info.st_mode);
   if (!is_directory && !input.ConfigPath()) return absl::OkStatus();
   const std::string& directory = input.catalog->directory;
-  SHARDKIT_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
+  SHARDKIT_ASSIGN_OR_RETURN(const SideFiles files,
                             CopySideFiles(directory.empty() ? "." : directory,
                                           path, input.config_dtype));
-  if (options.note) std::for_each(lines.begin(), lines.end(), options.note);
+  if (!options.note) return absl::OkStatus();
+  if (!files.copied.empty()) options.note("copied " + QuoteSome(files.copied));
+  for (const std::string& warning : files.warnings) options.note(warning);
   return absl::OkStatus();
 }
 

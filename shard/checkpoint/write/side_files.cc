@@ -97,7 +97,7 @@ absl::Status CopySideFile(const std::string& from, const std::string& to,
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> CopySideFiles(
+absl::StatusOr<SideFiles> CopySideFiles(
     const std::string& from, const std::string& to,
     std::optional<DType> dtype) {
   const absl::StatusOr<std::vector<std::string>> names = ListDirectory(from);
@@ -130,7 +130,6 @@ absl::StatusOr<std::vector<std::string>> CopySideFiles(
                        const std::vector<std::string>& files) {
     if (!files.empty()) lines.push_back(what + QuoteSome(files));
   };
-  say("copied ", copied);
   say("kept the existing ", kept);
   say(absl::StrCat("did not copy, being over ", kMaxSideFileBytes >> 20,
                    " MiB: "),
@@ -139,7 +138,7 @@ absl::StatusOr<std::vector<std::string>> CopySideFiles(
     lines.push_back(absl::StrCat(
         "the dtype in that config.json was not set to ", DTypeName(*dtype)));
   }
-  return lines;
+  return SideFiles{std::move(copied), std::move(lines)};
 }
 
 }  // namespace shardkit::internal

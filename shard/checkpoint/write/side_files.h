@@ -16,15 +16,18 @@ namespace shardkit::internal {
 
 inline constexpr int64_t kMaxSideFileBytes = 128 << 20;
 
+struct SideFiles {
+  std::vector<std::string> copied;
+  std::vector<std::string> warnings;  // What was not copied, and why.
+};
+
 // Copies the side files at the top of the directory `from` into the directory
 // `to`, which exists. They are the regular files, or links to such, that are
 // not hidden and are not named like weights or their index. A file that `to`
 // already has is never overwritten. With a `dtype`, the copy of config.json
 // names that in the place of each floating-point dtype of 16 bits or more, and
 // is otherwise the same text.
-//
-// Returns lines for the user: what was copied, and what was not and why.
-absl::StatusOr<std::vector<std::string>> CopySideFiles(
+absl::StatusOr<SideFiles> CopySideFiles(
     const std::string& from, const std::string& to, std::optional<DType> dtype);
 
 }  // namespace shardkit::internal

@@ -108,7 +108,7 @@ TEST_F(WriteOutOfMemory, SaveBackwardsToHuggingFace) {
                              {"b", Iota({10, 2}, 112)},
                              {"rows", Iota({3}, 100)}};
   for (const auto& [name, tensor] : stored)
-    options.originals[name] = tensor.type();
+    options.originals[name] = {tensor.dtype(), tensor.shape()};
   for (const int victim : {0, 1})
     FailEachAllocationOfSave(victim, options, stored);
 }

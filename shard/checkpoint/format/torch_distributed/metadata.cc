@@ -152,7 +152,8 @@ class DcpMetadataReader {
     const auto found = metadata_.entries.find(name);
     if (found == metadata_.entries.end()) return absl::OkStatus();
     std::vector<DcpChunk>& chunks = found->second.chunks;
-    const Dims key = TorchDims(offsets).value_or(Dims());
+    Dims key;
+ if (const auto dims = TorchDims(offsets)) key = *dims;
     const auto chunk = std::partition_point(
         chunks.begin(), chunks.end(),
         [&](const DcpChunk& other) { return other.box.offsets < key; });

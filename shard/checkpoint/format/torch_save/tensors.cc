@@ -149,6 +149,12 @@ absl::StatusOr<TorchTensor> ReadDenseTensor(PickleRef arguments, bool version3,
   return tensor;
 }
 
+absl::StatusOr<TorchTensor> UnsupportedTensor(std::string what) {
+  absl::StatusOr<TorchTensor> tensor(absl::in_place);
+  tensor->unsupported = std::move(what);
+  return tensor;
+}
+
 }  // namespace
 
 std::string GlobalName(PickleRef global) {
@@ -227,7 +233,7 @@ bool IsTorchTensor(PickleRef object) {
 absl::StatusOr<TorchTensor> ReadTorchTensor(PickleRef object,
                                             FindStorage find) {
   constexpr int kMostWrappers = 8;
-  if (IsTorchStorage(object)) return TorchTensor{"a bare storage"};
+  if (IsTorchStorage(object)) return UnsupportedTensor("a bare storage");
   PickleRef function = object.callee();
   PickleRef arguments = object.arguments();
   for (int i = 0; i < kMostWrappers; ++i) {
@@ -247,7 +253,7 @@ absl::StatusOr<TorchTensor> ReadTorchTensor(PickleRef object,
       break;
     }
   }
-  return TorchTensor{DescribeRebuilt(function)};
+  return UnsupportedTensor(DescribeRebuilt(function));
 }
 
 }  // namespace shardkit::internal

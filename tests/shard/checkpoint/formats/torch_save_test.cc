@@ -111,7 +111,7 @@ TEST_F(TorchSave, ATinyFileMayDescribeAHugeTensor) {
   ASSERT_OK(file.ReadPartInto("w", {kRows - 2, 2}, out));
   EXPECT_THAT(IntsOf(out), ElementsAre(2, 3, 2, 3));
   EXPECT_THAT(Open(View(Storage(4), 0, {kRows, kRows}, {0, 0})),
-              StatusIs(kDataLoss));
+              StatusIs(kDataLoss, ::testing::_));
 }
 
 TEST_F(TorchSave, AViewStaysInsideItsStorage) {

@@ -32,6 +32,8 @@ using ::testing::HasSubstr;
 constexpr SaveFormat kFormats[] = {SaveFormat::kPerRank,
                                    SaveFormat::kHuggingFace};
 
+TensorType TypeOf(const Tensor& tensor) { return {tensor.dtype(), tensor.shape()}; }
+
 SaveOptions In(SaveFormat format) {
   SaveOptions options;
   options.format = format;
@@ -197,20 +199,38 @@ TEST_F(ConvertedSave, RandomMappingsRunBackwardsFromRandomLayouts) {
   });
 }
 
+TEST_F(ConvertedSave, TakesTheOriginalsAndTheNumbersFromACheckpoint) {
+  const std::string base = scratch_ + "base/";
+  std::filesystem::create_directory(base);
+  Put(base + "config.json", R"({"multiple": 8})");
+  ASSERT_OK(WriteSafetensors(base + "model.safetensors", {{"w", Iota({3})}}));
+  OnRanks(2, [&](const ProcessGroup& group) {
+    const DTensorDict padded = Spread(group, {{"p", Iota({8})}});
+    SaveOptions options;
+    options.mapping = *Mapping::Create({Mapping::Rule({"w"}, {"p"}).Pad(0, "multiple")});
+    options.like = base;
+    ASSERT_OK(SaveCheckpoint(group, path_, padded, options));
+    if (group.rank() == GroupRank(1)) options.like = scratch_ + "nowhere";
+    EXPECT_THAT(SaveCheckpoint(group, path_, padded, options),
+                Fails(absl::StatusCode::kNotFound, "`like`", "nowhere"));
+  });
+  EXPECT_TRUE(Holds(path_, {{"w", Iota({3})}}));
+}
+
 TEST_F(ConvertedSave, CopiesThatDifferAreAnErrorAndTheOldCheckpointStays) {
   // It takes several rounds, and only the last finds the difference.
   const Tensor embed = Iota({1001, 600});
   const Tensor padded = Iota({1008, 600});
   const auto changed = [&](int64_t row) {
     Tensor tensor = Iota({1008, 600});
-    static_cast<int64_t*>(tensor.data())[row * 600 + 599] = -1;
+    reinterpret_cast<int64_t*>(tensor.data())[row * 600 + 599] = -1;
     return tensor;
   };
   OnRanks(3, [&](const ProcessGroup& group) {
     for (const SaveFormat format : kFormats) {
       SaveOptions options = In(format);
       options.mapping = Tying();
-      options.originals = {{"embed", embed.type()}};
+      options.originals = {{"embed", TypeOf(embed)}};
       SaveReport report;
       options.report = &report;
       const auto save = [&](const Tensor& out) {
@@ -231,8 +251,8 @@ TEST_F(ConvertedSave, TheFirstRankWarnsOfDroppedTensorsIfNobodyAsks) {
   OnRanks(2, [&](const ProcessGroup& group) {
     SaveOptions options;
     options.mapping = Tying();
-    options.originals = {{"embed", Iota({3}).type()},
-                         {"inv_freq", Iota({2}).type()}};
+    options.originals = {{"embed", TypeOf(Iota({3}))},
+                         {"inv_freq", TypeOf(Iota({2}))}};
     const DTensorDict buffers = Spread(group, {{"in", Iota({8})}});
     ::testing::internal::CaptureStderr();
     EXPECT_OK(SaveCheckpoint(group, path_, buffers, options));
@@ -257,11 +277,11 @@ TEST_F(ConvertedSave, BadArgumentsReachEveryRankBeforeAnythingIsWritten) {
     options.mapping = Tying();
     expect(good, "`originals`");
     options.mapping = Tying();
-    options.originals = {{"embed", Iota({9}).type()}, {"b", Iota({1}).type()}};
+    options.originals = {{"embed", TypeOf(Iota({9}))}, {"b", TypeOf(Iota({1}))}};
     expect(Spread(group, {{"in", Iota({8})}, {"extra", Iota({1})}}), "'in'",
            "'extra'", "'b'");
     options.mapping = Tying();
-    options.originals = {{"embed", Iota({first ? 3 : 4}).type()}};
+    options.originals = {{"embed", TypeOf(Iota({first ? 3 : 4}))}};
     expect(good, "`originals`");
     options.dtype = DType::kI32;
     expect(good, "I32");
