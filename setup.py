@@ -26,7 +26,9 @@ def find_python_headers() -> str:
     folder = sysconfig.get_path("include")
     if not Path(folder, "Python.h").exists():
         package = f"python{sysconfig.get_python_version()}-dev"
-        script = f"source tools/setup.sh && with_setup_lock apt_install {package}"
+        script = (
+            f"source tools/setup.sh && with_setup_lock apt_install {package}"
+        )
         if subprocess.call(["bash", "-c", script], cwd=ROOT) != 0:
             sys.exit(f"{folder} lacks Python.h: install {package}, or its like")
     return folder
@@ -56,16 +58,24 @@ def build(package: Path, extension: Path, startup: list[str]) -> None:
 class BuildWithBazel(build_ext):
     def run(self) -> None:
         extension = Path(self.get_ext_fullpath("shardkit._native"))
-        if not ROOT.parent.name.startswith("pip-") and not ROOT.name.startswith("pip-"):
+        if not ROOT.parent.name.startswith("pip-") and not ROOT.name.startswith(
+            "pip-"
+        ):
             build(extension.parent, extension, [])
             return
         # This is pip's own clone, so leave no server or outputs behind.
         with tempfile.TemporaryDirectory() as outputs:
-            build(extension.parent, extension, ["--batch", f"--output_base={outputs}"])
+            build(
+                extension.parent,
+                extension,
+                ["--batch", f"--output_base={outputs}"],
+            )
 
 
 setup(
-    version=re.findall(r'version = "(.*)"', (ROOT / "MODULE.bazel").read_text())[0],
+    version=re.findall(
+        r'version = "(.*)"', (ROOT / "MODULE.bazel").read_text()
+    )[0],
     ext_modules=[Extension("shardkit._native", sources=[])],
     cmdclass={"build_ext": BuildWithBazel},
 )

@@ -236,7 +236,9 @@ def print_targets(
         show(f"{name} / plain read", ours[name] / ours[FLOORS[name]], 1.3)
         show(f"{name} / PyTorch", ours[name] / theirs[name], 1 / 3)
     for name, mebibytes in memory.items():
-        show(f"{name}: extra MiB a rank", mebibytes, 8 if name == "read" else 32)
+        show(
+            f"{name}: extra MiB a rank", mebibytes, 8 if name == "read" else 32
+        )
 
 
 def main() -> None:

@@ -51,9 +51,9 @@ Line& PairLines::Open(int peer, bool sends) {
     identity.Mix(id_);
     identity.Add("the sender", sends ? rank : peer);
     identity.Add("the receiver", sends ? peer : rank);
-    auto made = std::make_unique<Line>(shared_.context.transport,
-                                       identity.digest()[0], members_, rank,
-                                       options_);
+    auto made =
+        std::make_unique<Line>(shared_.context.transport, identity.digest()[0],
+                               members_, rank, options_);
     // A collective's callback holds up the task that would separate the pair,
     // so it must do that itself before it waits. Its hold keeps `this` alive.
     made->queue->SetBeforeWaiting([this, peer, shared = shared_.queue] {

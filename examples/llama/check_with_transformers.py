@@ -46,9 +46,14 @@ def run_example(*arguments: str | Path) -> list[int]:
 
 def open_model(path: Path) -> transformers.PreTrainedModel:
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        path, dtype=torch.float32, local_files_only=True, output_loading_info=True
+        path,
+        dtype=torch.float32,
+        local_files_only=True,
+        output_loading_info=True,
     )
-    require(not report["missing_keys"], f"{path} lacks {report['missing_keys']}")
+    require(
+        not report["missing_keys"], f"{path} lacks {report['missing_keys']}"
+    )
     return model
 
 
@@ -58,12 +63,17 @@ def continue_prompt(
     tokens = list(prompt)
     with torch.no_grad():
         for _ in range(TOKENS):
-            tokens.append(int(model(torch.tensor([tokens])).logits[0, -1].argmax()))
+            tokens.append(
+                int(model(torch.tensor([tokens])).logits[0, -1].argmax())
+            )
     return tokens[len(prompt) :]
 
 
 def is_tied(model: transformers.PreTrainedModel) -> bool:
-    return model.get_input_embeddings().weight is model.get_output_embeddings().weight
+    return (
+        model.get_input_embeddings().weight
+        is model.get_output_embeddings().weight
+    )
 
 
 def check(path: Path, prompt: list[int], scratch: Path) -> None:
@@ -84,14 +94,19 @@ def check(path: Path, prompt: list[int], scratch: Path) -> None:
         weights = reopened.state_dict()
         for name, weight in model.state_dict().items():
             require(torch.equal(weight, weights[name]), f"{name} has changed")
-        require(is_tied(reopened) == is_tied(model), "the head's tie has changed")
+        require(
+            is_tied(reopened) == is_tied(model), "the head's tie has changed"
+        )
         files = len(list(saved.glob("*.safetensors")))
-        print(f"--ranks={ranks}: the same tokens, and weights in {files} file(s)")
+        print(
+            f"--ranks={ranks}: the same tokens, and weights in {files} file(s)"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("model", nargs="?", type=Path)
     parser.add_argument("--text", default="The capital of France is")

@@ -19,10 +19,9 @@ TensorView ViewOfCapsule(py::handle capsule) {
 }
 
 ReduceOp ParseReduceOp(const std::string& name) {
-  for (const ReduceOp op :
-       {ReduceOp::kSum, ReduceOp::kAvg, ReduceOp::kProduct, ReduceOp::kMin,
-        ReduceOp::kMax, ReduceOp::kBitAnd, ReduceOp::kBitOr,
-        ReduceOp::kBitXor}) {
+  for (const ReduceOp op : {ReduceOp::kSum, ReduceOp::kAvg, ReduceOp::kProduct,
+                            ReduceOp::kMin, ReduceOp::kMax, ReduceOp::kBitAnd,
+                            ReduceOp::kBitOr, ReduceOp::kBitXor}) {
     if (ReduceOpName(op) == name) return op;
   }
   throw py::value_error("Shardkit has no reduction named " + name);

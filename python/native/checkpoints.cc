@@ -122,19 +122,18 @@ void BindCheckpoints(py::module_& module) {
            });
 
   module.def("save", [](const ProcessGroup& group, const std::string& path,
-                        const DistributedDict& tensors,
-                        SaveOptions options) {
+                        const DistributedDict& tensors, SaveOptions options) {
     SaveReport report;
     options.report = &report;
     Blocking([&] { return SaveCheckpoint(group, path, tensors, options); });
     return std::move(report.warnings);
   });
   module.def("load", &LoadTensors);
-  module.def("load_values",
-             [](const ProcessGroup& group, const std::string& path) -> Values {
-               return Blocking([&] { return LoadTrainingState(group, path); })
-                   .values;
-             });
+  module.def(
+      "load_values",
+      [](const ProcessGroup& group, const std::string& path) -> Values {
+        return Blocking([&] { return LoadTrainingState(group, path); }).values;
+      });
 }
 
 }  // namespace shardkit::python

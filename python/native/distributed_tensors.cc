@@ -111,10 +111,11 @@ void BindDistributedTensors(py::module_& module) {
   module.def("type_of", [](const TensorView& view) {
     return std::pair(view.dtype(), SizesOf(view.shape()));
   });
-  module.def("move", [](const ProcessGroup& group, const DistributedTensor& from,
-                        const DistributedTensor& to) {
-    Blocking([&] { return ReshardInto(group, from, to); });
-  });
+  module.def("move",
+             [](const ProcessGroup& group, const DistributedTensor& from,
+                const DistributedTensor& to) {
+               Blocking([&] { return ReshardInto(group, from, to); });
+             });
 }
 
 }  // namespace shardkit::python

@@ -11,7 +11,9 @@ def main() -> NoReturn:
     # Python ignores these, which the command and its children would inherit.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
-    os.execv(Path(__file__).parent / "bin/shardkit", ["shardkit", *sys.argv[1:]])
+    os.execv(
+        Path(__file__).parent / "bin/shardkit", ["shardkit", *sys.argv[1:]]
+    )
 
 
 if __name__ == "__main__":

@@ -48,12 +48,16 @@ def _split_index(
             ends = sorted([picked[0], picked[-1]]) if picked else [0, -1]
             box.append(range(ends[0], ends[1] + 1))
             within.append(slice(None, None, picked.step))
-        elif isinstance(part, bool | np.ndarray) or not isinstance(part, SupportsIndex):
+        elif isinstance(part, bool | np.ndarray) or not isinstance(
+            part, SupportsIndex
+        ):
             raise IndexError(f"index with integers and slices, not {part!r}")
         else:
             extent, at = shape[len(box)], operator.index(part)
             if not -extent <= at < extent:
-                raise IndexError(f"dimension {len(box)} of {shape} has no index {at}")
+                raise IndexError(
+                    f"dimension {len(box)} of {shape} has no index {at}"
+                )
             box.append(range(at % extent, at % extent + 1))
             within.append(0)
     box += map(range, shape[len(box) :])
@@ -105,7 +109,13 @@ class StoredTensor:
             sizes[-1] = self._whole(sizes[-1] * 8, width)
         widen = self.dtype in _EXACT_IN_FLOAT32 and not self._as_bits
         if math.prod(sizes):
-            self._file.read(self.name, offsets, sizes, widen, array.reshape(-1).view("u1").data)
+            self._file.read(
+                self.name,
+                offsets,
+                sizes,
+                widen,
+                array.reshape(-1).view("u1").data,
+            )
         part: NDArray[Any] = array[within]
         return part
 

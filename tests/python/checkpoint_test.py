@@ -1,21 +1,23 @@
 """shardkit.torch.save and load."""
 
 import pytest
+import shardkit
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from ranks import on_ranks
 from safetensors.torch import load_file, save_file
+from shardkit.torch import load, save
 from torch import nn
 from torch.distributed._shard import sharded_tensor
 from torch.distributed._shard.sharding_spec import ChunkShardingSpec
-from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict import (
+    get_state_dict,
+    set_state_dict,
+)
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
-
-import shardkit
-from shardkit.torch import load, save
 
 WHOLE = torch.arange(35.0).view(5, 7)
 
@@ -28,7 +30,10 @@ def mixed_state(dim, scale):
     places = [f"rank:{rank}/cpu" for rank in reversed(range(size))]
     sharded = sharded_tensor.zeros(ChunkShardingSpec(dim, places), 5, 7)
     for shard in sharded.local_shards():
-        start, length = shard.metadata.shard_offsets[dim], shard.metadata.shard_sizes[dim]
+        start, length = (
+            shard.metadata.shard_offsets[dim],
+            shard.metadata.shard_sizes[dim],
+        )
         shard.tensor.copy_(WHOLE.narrow(dim, min(start, 5), length) * scale)
     return {
         "model": {
@@ -45,7 +50,13 @@ def mixed_state(dim, scale):
 def local_parts(state):
     model = state["model"]
     shards = [shard.tensor for shard in model["sharded"].local_shards()]
-    return [model["distributed"].to_local(), shards, model["plain"], state["optimizer"][0][0], state["pair"][0]]
+    return [
+        model["distributed"].to_local(),
+        shards,
+        model["plain"],
+        state["optimizer"][0][0],
+        state["pair"][0],
+    ]
 
 
 def save_mixed(rank, path):
@@ -55,17 +66,27 @@ def save_mixed(rank, path):
 def load_mixed(rank, path):
     state, expected = mixed_state(1, 0), mixed_state(1, 3)
     load(state, path)
-    torch.testing.assert_close(local_parts(state), local_parts(expected), rtol=0, atol=0)
+    torch.testing.assert_close(
+        local_parts(state), local_parts(expected), rtol=0, atol=0
+    )
     assert state["optimizer"][0][1] == {"betas": (0.9, 1.5)}
     assert (state["pair"][1], state["step"]) == ("3", 3 * 2**70)
 
 
-@pytest.mark.parametrize(("saver", "loader"), [("shardkit", "gloo"), ("gloo", "shardkit")])
+@pytest.mark.parametrize(
+    ("saver", "loader"), [("shardkit", "gloo"), ("gloo", "shardkit")]
+)
 def test_nested_state_loads_in_another_layout(saver, loader, tmp_path):
     on_ranks(4, save_mixed, tmp_path, backend=saver)
     on_ranks(2, load_mixed, tmp_path, backend=loader)
     file = shardkit.open(tmp_path)
-    assert list(file) == ["model.distributed", "model.plain", "model.sharded", "optimizer.0.0", "pair.0"]
+    assert list(file) == [
+        "model.distributed",
+        "model.plain",
+        "model.sharded",
+        "optimizer.0.0",
+        "pair.0",
+    ]
     assert file["model.sharded"][:].tolist() == (WHOLE * 3).tolist()
 
 
@@ -84,13 +105,18 @@ def check_resuming(rank, folder):
     first = make(1)
     step(*first)
     save(dict(enumerate(get_state_dict(*first))), folder / "ours")
-    dcp.save({str(k): v for k, v in enumerate(get_state_dict(*first))}, checkpoint_id=folder / "theirs")
+    dcp.save(
+        {str(k): v for k, v in enumerate(get_state_dict(*first))},
+        checkpoint_id=folder / "theirs",
+    )
     expected = [step(*first) for _ in range(3)]
     for name in ("ours", "theirs"):
         second = make(2)
         state = dict(enumerate(get_state_dict(*second)))
         load(state, folder / name)
-        set_state_dict(*second, model_state_dict=state[0], optim_state_dict=state[1])
+        set_state_dict(
+            *second, model_state_dict=state[0], optim_state_dict=state[1]
+        )
         assert [step(*second) for _ in range(3)] == expected
 
         # The objects themselves, with an optimizer that has no state as yet.
@@ -111,7 +137,9 @@ def check_stages_and_replicas(rank, path):
         # on each row's own mesh.
         row, stage = mesh["tensor"], rank // 2
         return {
-            f"stage{stage}": distribute_tensor(WHOLE * scale * (stage + 1), row, [Shard(0)]),
+            f"stage{stage}": distribute_tensor(
+                WHOLE * scale * (stage + 1), row, [Shard(0)]
+            ),
             "both": distribute_tensor(WHOLE * scale, row, [Shard(1)]),
             f"own{rank}": torch.tensor(rank * scale),
             f"value{rank}": rank * scale,
@@ -130,12 +158,28 @@ def test_ranks_may_hold_different_entries(tmp_path):
 
 
 def check_mapping(rank, folder):
-    fuse = {"rules": [{"from": ["q", "k"], "to": "block.qk", "steps": [{"concat": 0}, {"cast": "F32"}]}]}
+    fuse = {
+        "rules": [
+            {
+                "from": ["q", "k"],
+                "to": "block.qk",
+                "steps": [{"concat": 0}, {"cast": "F32"}],
+            }
+        ]
+    }
     mesh = init_device_mesh("cpu", (2,))
-    state = {"block": {"qk": distribute_tensor(torch.zeros(5, 7), mesh, [Shard(0)])}}
+    state = {
+        "block": {"qk": distribute_tensor(torch.zeros(5, 7), mesh, [Shard(0)])}
+    }
     load(state, folder / "model.safetensors", mapping=fuse)
     assert torch.equal(state["block"]["qk"].full_tensor(), WHOLE)
-    save(state, folder / "back", mapping=fuse, like=folder / "model.safetensors", format="huggingface")
+    save(
+        state,
+        folder / "back",
+        mapping=fuse,
+        like=folder / "model.safetensors",
+        format="huggingface",
+    )
 
 
 @both_backends
@@ -157,7 +201,15 @@ def check_mistakes(rank, path):
     fails("'step'.*0 on rank 0", save, {"step": rank})
     fails("'x'.*cannot hold a set", save, {"x": {1} if rank else 1})
     fails("two entries", save, {"a.b": 1, "a": {"b": 2} if rank else {}})
-    fails("Partial", save, {"w": DTensor.from_local(torch.ones(2), init_device_mesh("cpu", (2,)), [Partial()])})
+    fails(
+        "Partial",
+        save,
+        {
+            "w": DTensor.from_local(
+                torch.ones(2), init_device_mesh("cpu", (2,)), [Partial()]
+            )
+        },
+    )
     fails("format", save, {"w": torch.ones(2)}, format="gguf")
 
     state = {"w": torch.zeros(2), "step": 0, **({"lr": 0.1} if rank else {})}
@@ -177,18 +229,31 @@ def test_a_mistake_reaches_every_rank_and_changes_nothing(backend, tmp_path):
 def test_a_lone_process_with_modules_and_tied_weights(tmp_path):
     def make(seed):
         torch.manual_seed(seed)
-        model = nn.Sequential(nn.Embedding(4, 3), nn.Linear(3, 4), nn.BatchNorm1d(4))
+        model = nn.Sequential(
+            nn.Embedding(4, 3), nn.Linear(3, 4), nn.BatchNorm1d(4)
+        )
         model[1].weight = model[0].weight
         optimizer = torch.optim.SGD(model.parameters(), seed, momentum=0.9)
-        return {"model": model, "optimizer": optimizer, "rng": torch.get_rng_state()}
+        return {
+            "model": model,
+            "optimizer": optimizer,
+            "rng": torch.get_rng_state(),
+        }
 
     first = make(1)
     first["model"](torch.arange(4)).square().sum().backward()
     first["optimizer"].step()
     save(first, tmp_path)
     load(second := make(2), tmp_path)
-    torch.testing.assert_close(second["model"].state_dict(), first["model"].state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(
+        second["model"].state_dict(),
+        first["model"].state_dict(),
+        rtol=0,
+        atol=0,
+    )
     assert second["optimizer"].param_groups[0]["lr"] == 1
-    momenta = [state["optimizer"].state_dict()["state"] for state in (first, second)]
+    momenta = [
+        state["optimizer"].state_dict()["state"] for state in (first, second)
+    ]
     torch.testing.assert_close(*momenta, rtol=0, atol=0)
     assert torch.equal(second["rng"], first["rng"])

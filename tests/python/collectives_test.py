@@ -1,12 +1,11 @@
 """torch.distributed's collectives. Where it can, Gloo runs each check too."""
 
 import pytest
+import shardkit
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from ranks import on_ranks
-
-import shardkit
 
 both_backends = pytest.mark.parametrize("backend", ["shardkit", "gloo"])
 
@@ -57,7 +56,11 @@ def check_every_collective(rank, is_async):
         given = [mine + r for r in everyone]
         call(dist.reduce_scatter, out := torch.zeros(2, n), given)
         same(out, total + size * rank)
-        call(dist.reduce_scatter_tensor, out := torch.zeros(2, n), torch.cat(given))
+        call(
+            dist.reduce_scatter_tensor,
+            out := torch.zeros(2, n),
+            torch.cat(given),
+        )
         same(out, total + size * rank)
         out = torch.zeros(2 * size, n)
         call(dist.all_to_all_single, out, torch.cat(given))
@@ -67,7 +70,13 @@ def check_every_collective(rank, is_async):
     # Rank r sends r + s rows to rank s.
     rows = [rank + other for other in everyone]
     given = torch.cat([piece(rank, count, 2) for count in rows])
-    call(dist.all_to_all_single, out := torch.zeros_like(given), given, rows, rows)
+    call(
+        dist.all_to_all_single,
+        out := torch.zeros_like(given),
+        given,
+        rows,
+        rows,
+    )
     same(out, torch.cat([piece(r, rows[r], 2) for r in everyone]))
 
 
@@ -89,7 +98,9 @@ def check_reductions(rank):
         (op.BXOR, 0),
     ]:
         for dtype in (torch.uint8, torch.int8, torch.int32, torch.int64):
-            dist.all_reduce(out := torch.tensor([3, 5, 6][rank], dtype=dtype), kind)
+            dist.all_reduce(
+                out := torch.tensor([3, 5, 6][rank], dtype=dtype), kind
+            )
             assert out.item() == expected
     for dtype in (torch.half, torch.bfloat16, torch.double, torch.cfloat):
         dist.all_reduce(out := piece(rank, 4, dtype=dtype), op.AVG)
@@ -148,7 +159,9 @@ def check_lists_and_functional_forms(rank):
     total = functional.all_reduce(piece(rank, 2), "sum", world)
     dist.broadcast(total, src=0)  # Still an AsyncCollectiveTensor.
     assert total.tolist() == [10, 12]
-    assert functional.reduce_scatter_tensor(piece(rank, 2), "sum", 0, world).tolist() == [10 + 2 * rank]
+    assert functional.reduce_scatter_tensor(
+        piece(rank, 2), "sum", 0, world
+    ).tolist() == [10 + 2 * rank]
 
     work = dist.all_reduce(piece(rank, 2), async_op=True)
     doubled = work.get_future().then(lambda done: done.value()[0] * 2)
@@ -168,7 +181,9 @@ def check_what_gloo_lacks(rank):
     same(whole[:, ::2], (piece(0, 3, 4) + piece(1, 3, 4))[:, ::2])
     same(whole[:, 1::2], piece(rank, 3, 4)[:, 1::2])
     out = torch.zeros(3, 4).t()
-    dist.all_gather_into_tensor(out, piece(rank, 3, 2).t(), async_op=True).wait()
+    dist.all_gather_into_tensor(
+        out, piece(rank, 3, 2).t(), async_op=True
+    ).wait()
     same(out, torch.cat([piece(r, 3, 2).t() for r in range(2)]))
 
     outs = [torch.zeros(r + 1) for r in range(2)]
@@ -203,14 +218,49 @@ def check_mistakes(rank, is_async):
 
     fails(r"F32\[3\]", dist.all_reduce, out := torch.ones(3 + rank))
     same(out, torch.ones(3 + rank))
-    fails("F64", dist.broadcast, torch.ones(2, dtype=[torch.float, torch.double][rank]), 0)
-    fails("max", dist.all_reduce, torch.ones(2), [dist.ReduceOp.MAX, dist.ReduceOp.MIN][rank])
-    fails("band", dist.all_reduce, torch.ones(2), dist.ReduceOp.BAND, kind=shardkit.Error)
+    fails(
+        "F64",
+        dist.broadcast,
+        torch.ones(2, dtype=[torch.float, torch.double][rank]),
+        0,
+    )
+    fails(
+        "max",
+        dist.all_reduce,
+        torch.ones(2),
+        [dist.ReduceOp.MAX, dist.ReduceOp.MIN][rank],
+    )
+    fails(
+        "band",
+        dist.all_reduce,
+        torch.ones(2),
+        dist.ReduceOp.BAND,
+        kind=shardkit.Error,
+    )
     # Python refuses these on one rank only.
-    fails("not one piece of 2", dist.all_gather_into_tensor, torch.ones(4 + rank), torch.ones(2))
-    fails("do not deal", dist.all_to_all_single, torch.ones(2), torch.ones(2 + rank))
-    fails("resolve_neg", dist.all_reduce, torch._neg_view(torch.ones(2)) if rank else torch.ones(2))
-    fails("(?i)meta", dist.all_reduce, torch.ones(2, device=["cpu", "meta"][rank]), kind=Exception)
+    fails(
+        "not one piece of 2",
+        dist.all_gather_into_tensor,
+        torch.ones(4 + rank),
+        torch.ones(2),
+    )
+    fails(
+        "do not deal",
+        dist.all_to_all_single,
+        torch.ones(2),
+        torch.ones(2 + rank),
+    )
+    fails(
+        "resolve_neg",
+        dist.all_reduce,
+        torch._neg_view(torch.ones(2)) if rank else torch.ones(2),
+    )
+    fails(
+        "(?i)meta",
+        dist.all_reduce,
+        torch.ones(2, device=["cpu", "meta"][rank]),
+        kind=Exception,
+    )
 
     work = dist.all_reduce(torch.ones(1 + rank), async_op=True)
     with pytest.raises(RuntimeError, match=r"F32\[2\]"):

@@ -5,12 +5,11 @@ import random
 
 import numpy as np
 import pytest
+import shardkit
 import torch
 import torch.distributed.checkpoint as dcp
 from ranks import run_script
 from safetensors.torch import save_file
-
-import shardkit
 
 WHOLE = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
 
@@ -34,7 +33,9 @@ def test_indexing_is_that_of_numpy(stored):
 
     def part():
         span = slice(end(), end(), rng.choice([None, 2, -1, -3]))
-        return rng.choice([span, span, rng.randint(-6, 6), np.int64(1), None, ...])
+        return rng.choice(
+            [span, span, rng.randint(-6, 6), np.int64(1), None, ...]
+        )
 
     for _ in range(2000):
         index = tuple(part() for _ in range(rng.randint(0, 4)))
@@ -55,13 +56,21 @@ def test_dtypes(stored):
     values = torch.tensor([[0, 1, 2, 96]])
     native = [torch.bool, torch.uint16, torch.int64, torch.half, torch.cfloat]
     widened = [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
-    given = {str(d): values.to(d) for d in [*native, *widened, torch.float8_e4m3fnuz]}
+    given = {
+        str(d): values.to(d) for d in [*native, *widened, torch.float8_e4m3fnuz]
+    }
     packed = torch.tensor([[0x21, 0x43]], dtype=torch.uint8)
-    file = stored(**given, f4=packed.view(torch.float4_e2m1fn_x2), scalar=torch.tensor(5))
+    file = stored(
+        **given, f4=packed.view(torch.float4_e2m1fn_x2), scalar=torch.tensor(5)
+    )
     for dtype in native:
-        np.testing.assert_array_equal(file[str(dtype)][:], given[str(dtype)].numpy(), strict=True)
+        np.testing.assert_array_equal(
+            file[str(dtype)][:], given[str(dtype)].numpy(), strict=True
+        )
     for dtype in widened:
-        np.testing.assert_array_equal(file[str(dtype)][:, 1:], np.float32([[1, 2, 96]]), strict=True)
+        np.testing.assert_array_equal(
+            file[str(dtype)][:, 1:], np.float32([[1, 2, 96]]), strict=True
+        )
     assert file["torch.bfloat16"].bits[0, 1] == 0x3F80
     assert file["f4"].bits[0, 1:].tolist() == [0x43]
     assert file["scalar"][()] == 5
@@ -70,7 +79,11 @@ def test_dtypes(stored):
 
 
 def test_pytorchs_formats_open_with_numpy_alone(tmp_path):
-    state = {"model": {"w": torch.from_numpy(WHOLE).mT}, "step": 3, "betas": (0.9, 0.5)}
+    state = {
+        "model": {"w": torch.from_numpy(WHOLE).mT},
+        "step": 3,
+        "betas": (0.9, 0.5),
+    }
     torch.save(state, tmp_path / "state.pt")
     dcp.save(state, checkpoint_id=tmp_path / "dcp", no_dist=True)
     output = run_script(
@@ -89,10 +102,18 @@ for path in ("state.pt", "dcp"):
 
 
 def test_a_mapping(stored, tmp_path):
-    assert stored(a=torch.ones(2), b=torch.zeros(1)).metadata == {"format": "pt"}
-    rule = {"from": ["a", "b"], "to": "c", "steps": [{"concat": 0}, {"pad": {"dim": 0, "multiple": "n"}}]}
+    assert stored(a=torch.ones(2), b=torch.zeros(1)).metadata == {
+        "format": "pt"
+    }
+    rule = {
+        "from": ["a", "b"],
+        "to": "c",
+        "steps": [{"concat": 0}, {"pad": {"dim": 0, "multiple": "n"}}],
+    }
     file = shardkit.open(tmp_path, mapping={"rules": [rule]}, numbers={"n": 5})
-    assert {name: t[:].tolist() for name, t in file.items()} == {"c": [1, 1, 0, 0, 0]}
+    assert {name: t[:].tolist() for name, t in file.items()} == {
+        "c": [1, 1, 0, 0, 0]
+    }
 
 
 def test_errors_are_exceptions_with_our_messages(stored, tmp_path):

@@ -44,7 +44,9 @@ def test_a_ring_in_which_all_send_first(backend):
 def check_tags(rank):
     tags = [0, 7, 7, 123456, 0, 1]
     if rank == 0:
-        sends = [dist.isend(torch.tensor([i]), 1, tag=t) for i, t in enumerate(tags)]
+        sends = [
+            dist.isend(torch.tensor([i]), 1, tag=t) for i, t in enumerate(tags)
+        ]
         for send in sends:
             send.wait()
     else:
@@ -89,7 +91,9 @@ def check_strides_and_mistakes(rank):
     with pytest.raises(ValueError, match=r"F32\[3\]"):
         exchange(torch.ones(2 + rank), 1 - rank)
     with pytest.raises(ValueError, match="resolve_neg"):
-        exchange(torch._neg_view(torch.ones(2)) if rank else torch.ones(2), 1 - rank)
+        exchange(
+            torch._neg_view(torch.ones(2)) if rank else torch.ones(2), 1 - rank
+        )
 
     if rank == 0:
         work = dist.irecv(out := torch.zeros(1), 1)

@@ -8,11 +8,10 @@ import time
 from pathlib import Path
 
 import pytest
+import shardkit
 import torch
 import torch.distributed as dist
 from ranks import on_ranks, run, run_script
-
-import shardkit
 
 
 def test_torchrun_with_shardkit_imported_first(tmp_path):
@@ -151,12 +150,28 @@ def test_the_package_stands_alone(tmp_path):
     assert exported.split() == ["PyInit__native"]
     for file in (extension, package / "bin/shardkit"):
         for line in run(tmp_path, "ldd", file).splitlines():
-            system = ("libc.", "libm.", "libgcc_s.", "libstdc++.", "linux-", "/lib")
+            system = (
+                "libc.",
+                "libm.",
+                "libgcc_s.",
+                "libstdc++.",
+                "linux-",
+                "/lib",
+            )
             assert line.strip().startswith(system) or f"=> {package}/" in line
 
 
 def test_the_command(tmp_path):
     command = Path(sys.executable).with_name("shardkit")
     assert "shardkit" in run(tmp_path, command, "--version")
-    status = run(tmp_path, command, "launch", "--ranks=1", "--", "grep", "SigIgn", "/proc/self/status")
+    status = run(
+        tmp_path,
+        command,
+        "launch",
+        "--ranks=1",
+        "--",
+        "grep",
+        "SigIgn",
+        "/proc/self/status",
+    )
     assert not int(status.split()[-1], 16) & 1 << (signal.SIGPIPE - 1)

@@ -23,10 +23,9 @@ def _rank_main(function, arguments, backend, folder, rank, size):
     with open(f"{folder}/{rank}.log", "w") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
+    import shardkit.torch  # noqa: F401
     import torch
     import torch.distributed as dist
-
-    import shardkit.torch  # noqa: F401
 
     torch.set_num_threads(1)
     dist.init_process_group(

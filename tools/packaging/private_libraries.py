@@ -107,5 +107,7 @@ def copy_with_libraries(
     for name, path in libraries.items():
         _copy_renaming(path, folder / _private_name(name), libraries)
     # Abseil has dozens of libraries and one notice.
-    for path in {re.split("[._]", n)[0]: p for n, p in libraries.items()}.values():
+    for path in {
+        re.split("[._]", n)[0]: p for n, p in libraries.items()
+    }.values():
         _copy_licence(path, folder)

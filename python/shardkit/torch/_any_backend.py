@@ -17,7 +17,9 @@ from shardkit.torch._store import form_group
 _TIMEOUT = timedelta(minutes=30)
 
 # By their ranks. They go with the default group that they were formed under.
-_formed: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[tuple[int, ...], Group]]
+_formed: weakref.WeakKeyDictionary[
+    dist.ProcessGroup, dict[tuple[int, ...], Group]
+]
 _formed = weakref.WeakKeyDictionary()
 
 
@@ -35,7 +37,9 @@ def group_of_ranks(ranks: Iterable[int]) -> tuple[Group, RankMap]:
     if isinstance(world, ProcessGroup) and len(members) == world.size():
         return world.group, numbers
     if world not in _formed:
-        weakref.finalize(world, _close, _formed.setdefault(world, {})).atexit = False
+        weakref.finalize(
+            world, _close, _formed.setdefault(world, {})
+        ).atexit = False
     groups = _formed[world]
     if members not in groups:
         name = hashlib.sha256(repr(members).encode()).hexdigest()
@@ -46,12 +50,18 @@ def group_of_ranks(ranks: Iterable[int]) -> tuple[Group, RankMap]:
 
 
 @contextmanager
-def group_for(group: dist.ProcessGroup | None) -> Iterator[tuple[Group, RankMap]]:
+def group_for(
+    group: dist.ProcessGroup | None,
+) -> Iterator[tuple[Group, RankMap]]:
     """The same for one of PyTorch's groups, or a lone process without any."""
     if group is None and not dist.is_initialized():
-        with closing(Group(form_group(dist.HashStore(), 0, 1, _TIMEOUT))) as alone:
+        with closing(
+            Group(form_group(dist.HashStore(), 0, 1, _TIMEOUT))
+        ) as alone:
             yield alone, {0: 0}
     elif dist.get_rank(group) < 0:
         raise ValueError("this rank is not in the group")
     else:
-        yield group_of_ranks(dist.get_process_group_ranks(group or dist.group.WORLD))
+        yield group_of_ranks(
+            dist.get_process_group_ranks(group or dist.group.WORLD)
+        )

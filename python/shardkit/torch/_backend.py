@@ -26,7 +26,9 @@ def _collective(prepare: Callable[..., _calls.Prepared]) -> Any:
             arguments, opts = arguments[:required], arguments[required]
         group = self.group
         try:
-            call, result, borrowed, finish = prepare(group.native, *arguments, opts)
+            call, result, borrowed, finish = prepare(
+                group.native, *arguments, opts
+            )
         except Exception as error:
             group.refuse(error)
             raise
@@ -56,7 +58,9 @@ class ProcessGroup(dist.ProcessGroup):
         super().__init__(rank, size)  # type: ignore[call-arg,arg-type,unused-ignore]
         self.group = Group(form_group(store, rank, size, timeout))
         self._store = store
-        self._messages = PointToPoint(self.group, store, timeout.total_seconds())
+        self._messages = PointToPoint(
+            self.group, store, timeout.total_seconds()
+        )
         self._name = self._description = ""
 
     barrier = _collective(_calls.barrier)
@@ -81,12 +85,16 @@ class ProcessGroup(dist.ProcessGroup):
     reduce_scatter_single = _reduce_scatter_base = _collective(
         _calls.reduce_scatter_single
     )
-    reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced = _collective(
-        _calls.reduce_scatter_single_coalesced
+    reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced = (
+        _collective(_calls.reduce_scatter_single_coalesced)
     )
 
     def allreduce(self, tensors: Any, opts: Any = None) -> Any:  # type: ignore[override,unused-ignore]
-        if isinstance(tensors, list) and len(tensors) == 1 and tensors[0].is_sparse:
+        if (
+            isinstance(tensors, list)
+            and len(tensors) == 1
+            and tensors[0].is_sparse
+        ):
             return self._allreduce_sparse(tensors[0], opts)
         return self._allreduce_dense(tensors, opts=opts)
 
@@ -106,11 +114,15 @@ class ProcessGroup(dist.ProcessGroup):
         all_facts = gathered(facts, [len(facts)] * self.size())
         shapes = [other[1:].tolist() for other in all_facts]
         if any(shape != shapes[0] for shape in shapes):
-            raise ValueError(f"the ranks' sparse tensors have the shapes {shapes}")
+            raise ValueError(
+                f"the ranks' sparse tensors have the shapes {shapes}"
+            )
         counts = [int(other[0]) for other in all_facts]
         indices = torch.cat(gathered(own.indices().t(), counts)).t()
         values = torch.cat(gathered(own.values(), counts))
-        total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=False)
+        total = torch.sparse_coo_tensor(
+            indices, values, own.shape, check_invariants=False
+        )
         with torch.no_grad():
             tensor.copy_(total.coalesce())
         return Work([tensor])

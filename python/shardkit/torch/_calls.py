@@ -128,7 +128,9 @@ def allreduce(group: Group, tensors: Tensors, options: Any) -> Prepared:
     return allreduce_coalesced(group, [only(tensors)], options)
 
 
-def allreduce_coalesced(group: Group, tensors: Tensors, options: Any) -> Prepared:
+def allreduce_coalesced(
+    group: Group, tensors: Tensors, options: Any
+) -> Prepared:
     call = group.all_reduce(_lend_pieces(tensors), op_name(options))
     return Prepared(call, list(tensors))
 
@@ -141,7 +143,9 @@ def reduce(group: Group, tensors: Tensors, options: Any) -> Prepared:
     pieces = [lend(tensor.new_empty(0))] * group.size()
     pieces[root] = lend(_at_least_1d(tensor))
     out = pieces[group.rank()]
-    return Prepared(group.reduce_scatter([pieces], [out], op_name(options)), [tensor])
+    return Prepared(
+        group.reduce_scatter([pieces], [out], op_name(options)), [tensor]
+    )
 
 
 def allgather(
@@ -157,8 +161,12 @@ def allgather_coalesced(
     group: Group, out: list[Tensors], tensors: Tensors, options: Any
 ) -> Prepared:
     by_tensor = [list(pieces) for pieces in zip(*out, strict=True)]
-    call = group.all_gather(_lend_pieces(tensors), [*map(_lend_pieces, by_tensor)])
-    return Prepared(call, [piece for pieces in out for piece in pieces], list(tensors))
+    call = group.all_gather(
+        _lend_pieces(tensors), [*map(_lend_pieces, by_tensor)]
+    )
+    return Prepared(
+        call, [piece for pieces in out for piece in pieces], list(tensors)
+    )
 
 
 def all_gather_single(
@@ -184,7 +192,9 @@ def gather(
 ) -> Prepared:
     tensor = only(tensors)
     pieces = list(out if isinstance(tensors, Tensor) or not out else only(out))
-    call = group.gather(lend(_at_least_1d(tensor)), _lend_pieces(pieces), _root(options))
+    call = group.gather(
+        lend(_at_least_1d(tensor)), _lend_pieces(pieces), _root(options)
+    )
     return Prepared(call, pieces, tensor)
 
 
@@ -194,15 +204,21 @@ def gather_single(
     flat, root = _Flattener(), _root(options)
     is_root = group.rank() == root
     cut = _cut_evenly(group, flat.output(out), tensor) if is_root else []
-    return flat.prepared(group.gather(lend(flat.input(tensor)), cut, root), [out])
+    return flat.prepared(
+        group.gather(lend(flat.input(tensor)), cut, root), [out]
+    )
 
 
 def scatter(
     group: Group, out: Tensors, tensors: list[Tensors], options: Any
 ) -> Prepared:
     piece = only(out)
-    pieces = list(tensors if isinstance(out, Tensor) or not tensors else only(tensors))
-    call = group.scatter(_lend_pieces(pieces), lend(_at_least_1d(piece)), _root(options))
+    pieces = list(
+        tensors if isinstance(out, Tensor) or not tensors else only(tensors)
+    )
+    call = group.scatter(
+        _lend_pieces(pieces), lend(_at_least_1d(piece)), _root(options)
+    )
     return Prepared(call, [piece], pieces)
 
 
@@ -212,7 +228,9 @@ def reduce_scatter(
     piece = only(out)
     pieces = list(tensors if isinstance(out, Tensor) else only(tensors))
     _check_dtypes([piece] * len(pieces), pieces)
-    call = group.reduce_scatter([_lend_pieces(pieces)], _lend_pieces([piece]), op_name(options))
+    call = group.reduce_scatter(
+        [_lend_pieces(pieces)], _lend_pieces([piece]), op_name(options)
+    )
     return Prepared(call, [piece], pieces)
 
 
@@ -231,11 +249,15 @@ def reduce_scatter_single_coalesced(
         _cut_evenly(group, flat.input(whole), piece)
         for whole, piece in zip(tensors, out, strict=True)
     ]
-    call = group.reduce_scatter(cut, lend_all(map(flat.output, out)), op_name(options))
+    call = group.reduce_scatter(
+        cut, lend_all(map(flat.output, out)), op_name(options)
+    )
     return flat.prepared(call, list(out))
 
 
-def alltoall(group: Group, out: Tensors, tensors: Tensors, options: Any) -> Prepared:
+def alltoall(
+    group: Group, out: Tensors, tensors: Tensors, options: Any
+) -> Prepared:
     call = group.all_to_all(_lend_pieces(tensors), _lend_pieces(out))
     return Prepared(call, list(out), list(tensors))
 

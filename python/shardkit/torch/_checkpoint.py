@@ -46,7 +46,9 @@ def _all_gather(group: Group, data: bytes, sizes: list[int]) -> list[bytearray]:
 def _gather_if_unequal(group: Group, own: bytes) -> list[bytearray] | None:
     """Returns every rank's bytes, or in the usual case that all are equal, None."""
     summary = hashlib.sha256(own).digest() + len(own).to_bytes(8)
-    summaries = _all_gather(group, summary, [len(summary)] * group.native.size())
+    summaries = _all_gather(
+        group, summary, [len(summary)] * group.native.size()
+    )
     if all(other == summary for other in summaries):
         return None
     return _all_gather(group, own, [int.from_bytes(s[-8:]) for s in summaries])
@@ -79,11 +81,15 @@ def _lend_tensors(
                 descriptions[name] = join(views)
         for name, description in descriptions.items():
             with _about(name):
-                lent[name] = description.lend(group.native, locals_.get(name, []))
+                lent[name] = description.lend(
+                    group.native, locals_.get(name, [])
+                )
     return lent
 
 
-def _add_values(group: Group, state: FlatState, options: _native.SaveOptions) -> None:
+def _add_values(
+    group: Group, state: FlatState, options: _native.SaveOptions
+) -> None:
     """Collective. Adds the values that any rank has."""
     with group.sharing_errors():
         for name, value in state.values.items():
@@ -182,7 +188,9 @@ def load(
         with members.sharing_errors():
             source = os.fsencode(path)
             rules = read_mapping(mapping, numbers)
-            stored = cache(lambda: Checkpoint(_native.Checkpoint(source, rules)))
+            stored = cache(
+                lambda: Checkpoint(_native.Checkpoint(source, rules))
+            )
             state = FlatState(state_dict, stored)
         tensors = _lend_tensors(members, ranks, state)
         values = _load_values(members, state, source)

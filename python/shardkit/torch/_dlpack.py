@@ -15,7 +15,9 @@ def lend(tensor: torch.Tensor) -> "_native.Capsule":
     if type(tensor) not in _PLAIN_TYPES:
         tensor = _with_own_memory(tensor)
     if tensor.is_neg() or tensor.is_conj():
-        raise ValueError("call resolve_conj() and resolve_neg() on the tensor first")
+        raise ValueError(
+            "call resolve_conj() and resolve_neg() on the tensor first"
+        )
     return to_dlpack(tensor)
 
 

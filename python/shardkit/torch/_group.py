@@ -91,7 +91,9 @@ class Group:
         if self._in_flight:
             self._prune()
 
-    def keep(self, work: Started, borrowed: object, awaited: bool = True) -> None:
+    def keep(
+        self, work: Started, borrowed: object, awaited: bool = True
+    ) -> None:
         """Keeps both alive until the work is done."""
         with self._list_lock:
             self._in_flight.append(_InFlight(work, borrowed, awaited))

@@ -8,7 +8,13 @@ import torch
 import torch.distributed as dist
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.tensor import (
+    DTensor,
+    Partial,
+    Placement,
+    Replicate,
+    Shard,
+)
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from shardkit import _native
@@ -45,20 +51,26 @@ class Description(NamedTuple):
 
     dtype: str
     shape: Ints
-    spec: OnMesh | InShards | None  # None if each rank that has it has it whole.
+    spec: (
+        OnMesh | InShards | None
+    )  # None if each rank that has it has it whole.
 
     def layout(self, everyone: int) -> _native.Layout:
         """`everyone` is the size of the group."""
         if isinstance(self.spec, InShards):
             return _native.Layout.of_shards(self.shape, self.spec.shards)
-        spec = self.spec or OnMesh((everyone,), tuple(range(everyone)), (_REPLICATE,))
+        spec = self.spec or OnMesh(
+            (everyone,), tuple(range(everyone)), (_REPLICATE,)
+        )
         return _native.Layout.on_mesh(self.shape, *spec)
 
     def lend(
         self, group: _native.Group, locals_: Sequence[torch.Tensor]
     ) -> _native.Distributed:
         layout = self.layout(group.size())
-        return _native.Distributed(self.dtype, layout, group.rank(), lend_all(locals_))
+        return _native.Distributed(
+            self.dtype, layout, group.rank(), lend_all(locals_)
+        )
 
 
 @functools.cache
@@ -108,7 +120,10 @@ def mesh_ranks(mesh: DeviceMesh) -> list[int]:
 
 
 def on_mesh(
-    like: torch.Tensor, mesh: DeviceMesh, placements: Sequence[Placement], ranks: RankMap
+    like: torch.Tensor,
+    mesh: DeviceMesh,
+    placements: Sequence[Placement],
+    ranks: RankMap,
 ) -> Description:
     """Describes a tensor with the dtype and the global shape of `like`."""
     spec = OnMesh(
@@ -116,7 +131,9 @@ def on_mesh(
         tuple(_group_rank(rank, ranks) for rank in mesh_ranks(mesh)),
         tuple(map(_placement, placements)),
     )
-    return Description(_element(like.dtype)[0], _in_elements(like.shape, like.dtype), spec)
+    return Description(
+        _element(like.dtype)[0], _in_elements(like.shape, like.dtype), spec
+    )
 
 
 def describe(
@@ -138,9 +155,14 @@ def describe(
             _in_elements(shard.shard_sizes, dtype),
         )
 
-    held = {box(shard.metadata): shard.tensor for shard in tensor.local_shards()}
+    held = {
+        box(shard.metadata): shard.tensor for shard in tensor.local_shards()
+    }
     shards = tuple(
-        (_group_rank(shard.placement and shard.placement.rank(), ranks), *box(shard))
+        (
+            _group_rank(shard.placement and shard.placement.rank(), ranks),
+            *box(shard),
+        )
         for shard in tensor.metadata().shards_metadata
     )
     own = ranks[dist.get_rank()]
@@ -178,9 +200,15 @@ def join(views: dict[int, Description]) -> Description:
             and isinstance(other, OnMesh)
             and other._replace(ranks=row.ranks) == row
         ):
-            raise ValueError(f"ranks {first_rank} and {rank} shard it differently")
+            raise ValueError(
+                f"ranks {first_rank} and {rank} shard it differently"
+            )
         holders += other.ranks
     assert isinstance(row, OnMesh)
     return first._replace(
-        spec=OnMesh((len(rows), *row.mesh_shape), tuple(holders), (_REPLICATE, *row.placements))
+        spec=OnMesh(
+            (len(rows), *row.mesh_shape),
+            tuple(holders),
+            (_REPLICATE, *row.placements),
+        )
     )

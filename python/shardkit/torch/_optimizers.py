@@ -15,7 +15,9 @@ from shardkit.torch._layouts import torch_dtype
 
 
 def is_optimizer_state(node: object) -> bool:
-    return isinstance(node, Mapping) and {"state", "param_groups"} <= node.keys()
+    return (
+        isinstance(node, Mapping) and {"state", "param_groups"} <= node.keys()
+    )
 
 
 def _blank(stored: StoredTensor, parameter: torch.Tensor) -> torch.Tensor:

@@ -48,14 +48,18 @@ class PointToPoint:
     def send(self, tensor: torch.Tensor, to: int, tag: int) -> Work:
         route = (self._rank, to, tag)
         with self._lock:
-            work = self._begin(route, True, lambda: tensor.detach().contiguous())
+            work = self._begin(
+                route, True, lambda: tensor.detach().contiguous()
+            )
             self._unannounced[route] = (self._begun[route], work)
             if self._announcer is None:
                 self._announcer = threading.Thread(target=self._announce)
                 self._announcer.start()
         return Work([tensor], work)
 
-    def receive(self, tensor: torch.Tensor, source: int | None, tag: int) -> Work:
+    def receive(
+        self, tensor: torch.Tensor, source: int | None, tag: int
+    ) -> Work:
         direct = tensor.is_contiguous()
         out = tensor.detach() if direct else tensor.new_empty(tensor.shape)
 
@@ -79,7 +83,9 @@ class PointToPoint:
             return
         with self._lock:
             arrivals = {
-                rank: self._begin((rank, 0, _ROLL_CALL_TAG), False, lambda: nothing)
+                rank: self._begin(
+                    (rank, 0, _ROLL_CALL_TAG), False, lambda: nothing
+                )
                 for rank in range(1, self._group.native.size())
             }
         seconds = timeout.total_seconds() if timeout else self._timeout

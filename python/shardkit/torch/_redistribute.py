@@ -14,7 +14,9 @@ from shardkit.torch._any_backend import group_of_ranks
 from shardkit.torch._layouts import describe, mesh_ranks, on_mesh
 
 
-def _move(tensor: DTensor, mesh: DeviceMesh, placements: Sequence[Placement]) -> DTensor:
+def _move(
+    tensor: DTensor, mesh: DeviceMesh, placements: Sequence[Placement]
+) -> DTensor:
     members = {*mesh_ranks(tensor.device_mesh), *mesh_ranks(mesh)}
     local = torch.empty(0, dtype=tensor.dtype, device=mesh.device_type)
     if dist.get_rank() in members:
@@ -27,23 +29,32 @@ def _move(tensor: DTensor, mesh: DeviceMesh, placements: Sequence[Placement]) ->
                 local.new_empty(shape)
                 for shape in layout.local_shapes(group.native.rank())
             ]
-            lent = source.lend(group.native, sources), target.lend(group.native, targets)
+            lent = (
+                source.lend(group.native, sources),
+                target.lend(group.native, targets),
+            )
         with group.turn() as native:
             _native.move(native, *lent)
         local = targets[0] if targets else local
 
     placements = tuple(
-        Shard(p.dim % tensor.ndim) if type(p) is Shard else p for p in placements
+        Shard(p.dim % tensor.ndim) if type(p) is Shard else p
+        for p in placements
     )
     strides = torch.empty(tensor.shape, device="meta").stride()
-    spec = DTensorSpec(mesh, placements, TensorMeta(tensor.shape, strides, tensor.dtype))
+    spec = DTensorSpec(
+        mesh, placements, TensorMeta(tensor.shape, strides, tensor.dtype)
+    )
     return DTensor(local, spec, requires_grad=False)
 
 
 class _Redistribute(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, tensor: DTensor, mesh: DeviceMesh, placements: Sequence[Placement]
+        context: Any,
+        tensor: DTensor,
+        mesh: DeviceMesh,
+        placements: Sequence[Placement],
     ) -> DTensor:
         # Every addend has the gradient of the sum.
         back = [Replicate() if p.is_partial() else p for p in tensor.placements]
@@ -51,7 +62,9 @@ class _Redistribute(torch.autograd.Function):
         return _move(tensor, mesh, placements)
 
     @staticmethod
-    def backward(context: Any, *gradients: DTensor) -> tuple[DTensor, None, None]:
+    def backward(
+        context: Any, *gradients: DTensor
+    ) -> tuple[DTensor, None, None]:
         return redistribute(gradients[0], *context.origin), None, None
 
 
@@ -73,7 +86,9 @@ def redistribute(
       placements: One for each dimension of that mesh. By default, Replicate.
     """
     if not isinstance(tensor, DTensor):
-        raise TypeError(f"expected a DTensor, but got a {type(tensor).__name__}")
+        raise TypeError(
+            f"expected a DTensor, but got a {type(tensor).__name__}"
+        )
     mesh = tensor.device_mesh if device_mesh is None else device_mesh
     if placements is None:
         placements = [Replicate()] * mesh.ndim

@@ -40,7 +40,9 @@ class FlatState:
     ) -> None:
         """For a load, `source` opens the checkpoint."""
         if not isinstance(state, Mapping | Stateful):
-            raise TypeError(f"expected a state dict, but got a {type(state).__name__}")
+            raise TypeError(
+                f"expected a state dict, but got a {type(state).__name__}"
+            )
         self.tensors: dict[str, torch.Tensor] = {}
         self.values: dict[str, Any] = {}
         self._root = state
@@ -62,13 +64,17 @@ class FlatState:
         name = ".".join(path)
         if name in self.tensors or name in self.values:
             raise ValueError(f"two entries of the state are named {name!r}")
-        (self.tensors if isinstance(node, torch.Tensor) else self.values)[name] = node
+        (self.tensors if isinstance(node, torch.Tensor) else self.values)[
+            name
+        ] = node
 
     def restore(self, values: Mapping[str, Any]) -> None:
         """Puts `values` in place, and hands each Stateful its state back."""
         self._restore(self._root, (), values)
 
-    def _restore(self, node: Any, path: tuple[str, ...], values: Mapping[str, Any]) -> Any:
+    def _restore(
+        self, node: Any, path: tuple[str, ...], values: Mapping[str, Any]
+    ) -> Any:
         if isinstance(node, torch.Tensor):
             return node
         if not _has_entries(node):
@@ -81,7 +87,9 @@ class FlatState:
                 changed[key] = restored
         if isinstance(state, tuple) and changed:
             items = [changed.get(at, item) for at, item in enumerate(state)]
-            return getattr(state, "_make", tuple)(items)  # A named tuple has it.
+            return getattr(state, "_make", tuple)(
+                items
+            )  # A named tuple has it.
         for key, restored in changed.items():
             state[key] = restored
         if state is not node:

@@ -69,11 +69,15 @@ absl::Status Gatherer::Bind(std::vector<GatherRounds::Turn> turns,
   std::deque<MappedPiece> wholes;
   for (const auto& [tensor, want] : wanted) {
     const Shape& shape = tensor->layout.shape();
-    MappedMoves::Target target = {tensor->name, tensor->dtype,
-                                  LayoutOfWindows(shape, want.windows), {}, {}};
+    MappedMoves::Target target = {tensor->name,
+                                  tensor->dtype,
+                                  LayoutOfWindows(shape, want.windows),
+                                  {},
+                                  {}};
     const auto& [given, lowered] = source_.OriginOf(*tensor);
     if (lowered == nullptr) {
-      target.pieces = {&wholes.emplace_back(MappedPiece::Whole(given, shape)), 1};
+      target.pieces = {&wholes.emplace_back(MappedPiece::Whole(given, shape)),
+                       1};
     } else {
       target.pieces = lowered->pieces;
     }

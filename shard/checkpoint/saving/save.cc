@@ -112,10 +112,11 @@ class Save {
   }
 
   absl::Status Plan() {
-    SHARDKIT_RETURN_IF_ERROR(source_.AddConverted(group_, tensors_.entries(), options_));
+    SHARDKIT_RETURN_IF_ERROR(
+        source_.AddConverted(group_, tensors_.entries(), options_));
     SaveReport report = source_.Report();
- for (const std::string& warning : report.warnings) Print(warning);
- if (options_.report != nullptr) *options_.report = std::move(report);
+    for (const std::string& warning : report.warnings) Print(warning);
+    if (options_.report != nullptr) *options_.report = std::move(report);
     SHARDKIT_RETURN_IF_ERROR(state_.Build());
     SHARDKIT_RETURN_IF_ERROR(source_.Add(group_, state_.tensors().entries()));
     switch (options_.format) {
@@ -230,7 +231,8 @@ class Save {
         CopySideFiles(options_.copy_files_from, path_, options_.dtype));
     for (const std::string& warning : copied.warnings) {
       Print(warning);
-      if (options_.report != nullptr) options_.report->warnings.push_back(warning);
+      if (options_.report != nullptr)
+        options_.report->warnings.push_back(warning);
     }
     return absl::OkStatus();
   }

@@ -25,9 +25,11 @@ absl::StatusOr<LoweredMapping> LowerForSaving(const TensorTypes& given,
   const bool has_like = !options.like.empty();
   if (has_like && !options.originals.empty())
     return Invalid("give `like` or `originals`, not both");
-  if (options.mapping && !has_like && options.originals.empty() && !given.empty()) {
+  if (options.mapping && !has_like && options.originals.empty() &&
+      !given.empty()) {
     return Invalid(
-        "a `mapping` runs backwards, so it needs the original names, shapes and "
+        "a `mapping` runs backwards, so it needs the original names, shapes "
+        "and "
         "dtypes; give the checkpoint that was loaded as `like`, or else "
         "`originals`");
   }
@@ -88,9 +90,9 @@ absl::Status SaveSource::AddGiven(const ProcessGroup& group,
   const Layout& layout = given.tensor->layout();
   absl::Status status = CheckRanks(layout, group.communicator());
   status.Update(CheckLocals(*given.tensor, group.global_rank()));
-  status.Update(CheckNotPartial(layout));
   given_.push_back(given);
-  return AboutTensor(*given.name, status);
+  SHARDKIT_RETURN_IF_ERROR(AboutTensor(*given.name, status));
+  return Annotate(CheckNotPartial(layout), "tensor ", Quote(*given.name));
 }
 
 absl::Status SaveSource::AddStored(TensorToSave tensor, Origin origin) {
@@ -115,8 +117,10 @@ absl::Status SaveSource::Add(const ProcessGroup& group,
 absl::Status SaveSource::AddConverted(const ProcessGroup& group,
                                       absl::Span<const NamedTensor> tensors,
                                       const SaveOptions& options) {
-  if (!options.mapping && options.like.empty() && options.originals.empty() && !options.dtype) {
-    return Add(group, tensors);}
+  if (!options.mapping && options.like.empty() && options.originals.empty() &&
+      !options.dtype) {
+    return Add(group, tensors);
+  }
   TensorTypes types;
   for (const NamedTensor& given : tensors) {
     SHARDKIT_RETURN_IF_ERROR(AddGiven(group, given));
@@ -161,7 +165,8 @@ SaveReport SaveSource::Report() const {
         "what the mapping drops is not saved: ", QuoteSome(report.dropped)));
   }
   for (const std::string& rule : lowered_->unmatched_rules)
-    report.warnings.push_back(absl::StrCat("the mapping's ", rule, " matches no tensor"));
+    report.warnings.push_back(
+        absl::StrCat("the mapping's ", rule, " matches no tensor"));
   return report;
 }
 
@@ -193,8 +198,9 @@ absl::Status SaveSource::ReadHeldBox(const std::string& name, const Box& box,
         tensor.local_tensors()[holder.local].Slice(
             {holder.local_offsets, box.sizes});
     if (!view.ok()) return AboutTensor(name, view.status());
-    return stored.dtype == view->dtype() ? sink(*view)
-                                         : CastToSink(*view, stored.dtype, sink);
+    return stored.dtype == view->dtype()
+               ? sink(*view)
+               : CastToSink(*view, stored.dtype, sink);
   }
   return AboutTensor(name, absl::InternalError("this rank lacks its box"));
 }

@@ -82,8 +82,8 @@ absl::StatusOr<Originals> OriginalsOf(const CheckpointView& view,
 }  // namespace
 
 absl::StatusOr<LoweredMapping> LowerWithConfig(
-    Mapping& mapping, const std::optional<std::string>& config, 
- absl::FunctionRef<absl::StatusOr<LoweredMapping>(const Mapping&)> lower) {
+    Mapping& mapping, const std::optional<std::string>& config,
+    absl::FunctionRef<absl::StatusOr<LoweredMapping>(const Mapping&)> lower) {
   absl::StatusOr<LoweredMapping> lowered = lower(mapping);
   if (!absl::IsInvalidArgument(lowered.status()) || !config) return lowered;
   const absl::StatusOr<Mapping> fuller = mapping.WithNumbersFromFile(*config);

@@ -75,8 +75,9 @@ absl::StatusOr<SavePlan> SavePlan::Create(
     plan.index_of_[ranks[i].value()] = i;
 
   for (const TensorToSave& tensor : tensors) {
-    const absl::Status status =
-        tensor.held && plan.AddAsHeld(tensor) ? absl::OkStatus() : plan.AddRegrouped(tensor);
+    const absl::Status status = tensor.held && plan.AddAsHeld(tensor)
+                                    ? absl::OkStatus()
+                                    : plan.AddRegrouped(tensor);
     if (!status.ok()) return Annotate(status, "tensor ", Quote(tensor.name));
     plan.manifest_.tensors[tensor.name] = {tensor.dtype, tensor.layout.shape()};
   }

@@ -97,9 +97,9 @@ absl::Status CopySideFile(const std::string& from, const std::string& to,
 
 }  // namespace
 
-absl::StatusOr<SideFiles> CopySideFiles(
-    const std::string& from, const std::string& to,
-    std::optional<DType> dtype) {
+absl::StatusOr<SideFiles> CopySideFiles(const std::string& from,
+                                        const std::string& to,
+                                        std::optional<DType> dtype) {
   const absl::StatusOr<std::vector<std::string>> names = ListDirectory(from);
   if (!names.ok()) return Annotate(names.status(), "listing ", Quote(from));
   std::vector<std::string> copied, kept, large;

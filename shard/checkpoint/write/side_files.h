@@ -27,8 +27,9 @@ struct SideFiles {
 // already has is never overwritten. With a `dtype`, the copy of config.json
 // names that in the place of each floating-point dtype of 16 bits or more, and
 // is otherwise the same text.
-absl::StatusOr<SideFiles> CopySideFiles(
-    const std::string& from, const std::string& to, std::optional<DType> dtype);
+absl::StatusOr<SideFiles> CopySideFiles(const std::string& from,
+                                        const std::string& to,
+                                        std::optional<DType> dtype);
 
 }  // namespace shardkit::internal
 

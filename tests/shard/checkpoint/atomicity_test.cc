@@ -222,7 +222,7 @@ class Atomicity : public InScratch {
         const bool begun =
             absl::StartsWith(*NamesIn(path_).begin(), ".shardkit-save-");
         EXPECT_THAT(Checkpoint::Open(path_),
-                    IsInvalid(begun ? "was interrupted" : "no *.safetensors"));
+                    IsInvalid(begun ? "was interrupted" : "has no weights"));
       } else {
         EXPECT_TRUE(Holds(path_, {{"w", Iota({length_}, values[0])}}));
       }

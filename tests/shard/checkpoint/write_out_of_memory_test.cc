@@ -61,7 +61,8 @@ class WriteOutOfMemory : public InScratch {
   }
 
   void FailEachAllocationOfSave(int victim,
- const SaveOptions& options = {{{"step", "2"}}}, const TensorDict& stored = Model(100)) {
+                                const SaveOptions& options = {{{"step", "2"}}},
+                                const TensorDict& stored = Model(100)) {
     OnRanks(3, [&](const ProcessGroup& group) {
       const auto spread = [&](int64_t first) {
         const auto rule = [](const std::string& name, const TensorType&) {

@@ -153,7 +153,7 @@ class DcpMetadataReader {
     if (found == metadata_.entries.end()) return absl::OkStatus();
     std::vector<DcpChunk>& chunks = found->second.chunks;
     Dims key;
- if (const auto dims = TorchDims(offsets)) key = *dims;
+    if (const auto dims = TorchDims(offsets)) key = *dims;
     const auto chunk = std::partition_point(
         chunks.begin(), chunks.end(),
         [&](const DcpChunk& other) { return other.box.offsets < key; });

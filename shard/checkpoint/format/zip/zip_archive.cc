@@ -36,8 +36,11 @@ absl::StatusOr<int64_t> FindZipEnd(FilePart& part) {
     SHARDKIT_RETURN_IF_ERROR(part.Keep(begin, count));
     SHARDKIT_ASSIGN_OR_RETURN(const std::string tail, part.Read(begin, count));
     for (int64_t at = count - kZipEndBytes; at >= 0; --at) {
-      if (tail.compare(at, 4, "PK\5\6") == 0 &&
-          at + kZipEndBytes + ZipField(tail, at + 20, 2) <= count) {
+      if (tail.compare(at, 4, "PK\5\6") != 0) continue;
+      // The comment may hold the signature too, but no directory precedes that.
+      const int64_t directory = ZipField(tail, at + 16, 4);
+      if (at + kZipEndBytes + ZipField(tail, at + 20, 2) <= count &&
+          (directory == 0xFFFFFFFF || directory <= begin + at)) {
         return begin + at;
       }
     }

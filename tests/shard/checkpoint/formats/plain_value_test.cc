@@ -47,7 +47,8 @@ TEST(PlainValues, AreTakenOnlyAsWhatTheyAre) {
   EXPECT_THAT(PlainValue("a").AsBytes(), Fails(kBadArgument, "bytes"));
   EXPECT_EQ(PlainValue::ParseInteger("-7").value(), -7);
   for (const char* text : {"", "-", "-0", "07", "+7", "7 "})
-    EXPECT_THAT(PlainValue::ParseInteger(text), StatusIs(kBadArgument, ::testing::_));
+    EXPECT_THAT(PlainValue::ParseInteger(text),
+                StatusIs(kBadArgument, ::testing::_));
 }
 
 }  // namespace

@@ -40,7 +40,8 @@ void FuzzMapping(absl::string_view text) {
   const absl::StatusOr<LoweredMapping> lowered = LowerMapping(*mapping, model);
   if (!lowered.ok()) return Require(absl::IsInvalidArgument(lowered.status()));
   TensorTypes results;
-  for (const auto& [name, tensor] : lowered->results) results[name] = tensor.type;
+  for (const auto& [name, tensor] : lowered->results)
+    results[name] = tensor.type;
   const auto back = LowerReversed(*mapping, model, results);
   Require(back.ok());
   Require(back->results.size() + back->dropped.size() == model.size());

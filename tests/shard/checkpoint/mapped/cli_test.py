@@ -122,7 +122,11 @@ class MappedCommandsTest(unittest.TestCase):
 
     def test_a_bad_mapping_lists_all_its_errors(self):
         rules = [
-            {"from": ["model.q", "model.v"], "to": "x"},
+            {
+                "from": ["model.q", "model.v"],
+                "to": "x",
+                "steps": [{"concat": 0}],
+            },
             {"from": "model.k", "to": "y", "steps": [{"reshape": [5]}]},
             {"from": "step", "to": "z", "steps": [{"spin": 1}]},
         ]

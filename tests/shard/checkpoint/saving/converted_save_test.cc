@@ -32,7 +32,9 @@ using ::testing::HasSubstr;
 constexpr SaveFormat kFormats[] = {SaveFormat::kPerRank,
                                    SaveFormat::kHuggingFace};
 
-TensorType TypeOf(const Tensor& tensor) { return {tensor.dtype(), tensor.shape()}; }
+TensorType TypeOf(const Tensor& tensor) {
+  return {tensor.dtype(), tensor.shape()};
+}
 
 SaveOptions In(SaveFormat format) {
   SaveOptions options;
@@ -207,7 +209,8 @@ TEST_F(ConvertedSave, TakesTheOriginalsAndTheNumbersFromACheckpoint) {
   OnRanks(2, [&](const ProcessGroup& group) {
     const DTensorDict padded = Spread(group, {{"p", Iota({8})}});
     SaveOptions options;
-    options.mapping = *Mapping::Create({Mapping::Rule({"w"}, {"p"}).Pad(0, "multiple")});
+    options.mapping =
+        *Mapping::Create({Mapping::Rule({"w"}, {"p"}).Pad(0, "multiple")});
     options.like = base;
     ASSERT_OK(SaveCheckpoint(group, path_, padded, options));
     if (group.rank() == GroupRank(1)) options.like = scratch_ + "nowhere";
@@ -240,8 +243,8 @@ TEST_F(ConvertedSave, CopiesThatDifferAreAnErrorAndTheOldCheckpointStays) {
       };
       ASSERT_OK(save(changed(1001)));  // Padding is not saved.
       EXPECT_THAT(save(changed(1000)),
-                  Fails(absl::StatusCode::kFailedPrecondition, "'in'", "'out'",
-                        "'embed'", "differ"));
+                  Fails(absl::StatusCode::kFailedPrecondition, "\"in\"",
+                        "\"out\"", "\"embed\"", "differ"));
       ExpectHolds(group, {{"embed", embed}});
     }
   });
@@ -257,7 +260,7 @@ TEST_F(ConvertedSave, TheFirstRankWarnsOfDroppedTensorsIfNobodyAsks) {
     ::testing::internal::CaptureStderr();
     EXPECT_OK(SaveCheckpoint(group, path_, buffers, options));
     const std::string printed = ::testing::internal::GetCapturedStderr();
-    EXPECT_EQ(printed.find("'inv_freq'") != std::string::npos,
+    EXPECT_EQ(printed.find("\"inv_freq\"") != std::string::npos,
               group.rank() == GroupRank(0))
         << printed;
   });
@@ -277,9 +280,10 @@ TEST_F(ConvertedSave, BadArgumentsReachEveryRankBeforeAnythingIsWritten) {
     options.mapping = Tying();
     expect(good, "`originals`");
     options.mapping = Tying();
-    options.originals = {{"embed", TypeOf(Iota({9}))}, {"b", TypeOf(Iota({1}))}};
-    expect(Spread(group, {{"in", Iota({8})}, {"extra", Iota({1})}}), "'in'",
-           "'extra'", "'b'");
+    options.originals = {{"embed", TypeOf(Iota({9}))},
+                         {"b", TypeOf(Iota({1}))}};
+    expect(Spread(group, {{"in", Iota({8})}, {"extra", Iota({1})}}), "\"in\"",
+           "\"extra\"", "\"b\"");
     options.mapping = Tying();
     options.originals = {{"embed", TypeOf(Iota({first ? 3 : 4}))}};
     expect(good, "`originals`");
