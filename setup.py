@@ -55,7 +55,7 @@ def build(package: Path, extension: Path, startup: list[str]) -> None:
     )
 
 
-class BuildWithBazel(build_ext):
+class BuildWithBazel(build_ext):  # type: ignore[misc,unused-ignore]
     def run(self) -> None:
         extension = Path(self.get_ext_fullpath("shardkit._native"))
         if not ROOT.parent.name.startswith("pip-") and not ROOT.name.startswith(

@@ -38,7 +38,7 @@ def save_rank(rank: int, scratch: Path, gib: float) -> None:
 
 
 def run_role(options: argparse.Namespace) -> None:
-    """All that needs PyTorch, whose memory the other processes would inherit."""
+    """All that needs PyTorch, whose memory other processes would inherit."""
     import torch.multiprocessing as mp
     from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import shardkit.torch  # noqa: F401
 import torch
@@ -59,7 +60,7 @@ def training_step(sharded: bool) -> Workload:
 def microseconds(
     function: Callable[[], object], calls: int
 ) -> tuple[float, object]:
-    """Returns the slowest rank's time for a call, and the last call's result."""
+    """Returns the slowest rank's time for a call, and the last result."""
     dist.barrier()
     start = time.perf_counter()
     results = [function() for _ in range(calls)]
@@ -71,7 +72,9 @@ def microseconds(
 def main() -> None:
     torch.set_num_threads(1)
     dist.init_process_group("shardkit")
-    groups = [dist.new_group(backend=name) for name in ("shardkit", "gloo")]
+    groups: list[Any] = [
+        dist.new_group(backend=name) for name in ("shardkit", "gloo")
+    ]
     rows = [
         "| | Shardkit, µs | Gloo, µs | Speed-up | Target |",
         "| --- " * 5 + "|",
@@ -93,7 +96,8 @@ def main() -> None:
             statistics.median(turn[i][0] for turn in turns[1:]) for i in (0, 1)
         )
         rows.append(
-            f"| {name} | {ours:,.1f} | {gloo:,.1f} | {gloo / ours:.1f} | {target} |"
+            f"| {name} | {ours:,.1f} | {gloo:,.1f} |"
+            f" {gloo / ours:.1f} | {target} |"
         )
     if dist.get_rank() == 0:
         print("\n".join(rows), "\n\nThe losses are equal in every turn.")

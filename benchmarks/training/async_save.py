@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -47,7 +48,7 @@ def run_rank(rank: int, options: argparse.Namespace, scratch: str) -> None:
         for _ in range(options.reps + 1):
             dist.barrier()
             start = time.perf_counter()
-            saving = dcp.async_save(
+            saving: Any = dcp.async_save(
                 model, checkpoint_id=f"{scratch}/torch", async_stager=stager
             )
             stall = torch.tensor((time.perf_counter() - start) * 1e3)

@@ -30,7 +30,7 @@ _EXACT_IN_FLOAT32 = ("BF16", "F8_E4M3", "F8_E5M2")
 def _split_index(
     index: tuple[_Index, ...], shape: tuple[int, ...]
 ) -> tuple[list[range], tuple[Any, ...]]:
-    """Returns the box that holds what `index` picks, and the index within it."""
+    """Returns the box around what `index` picks, and the index within it."""
     given = sum(part is not None and part is not ... for part in index)
     ellipses = sum(part is ... for part in index)
     if given > len(shape) or ellipses > 1:

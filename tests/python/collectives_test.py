@@ -216,7 +216,11 @@ def check_mistakes(rank, is_async):
         dist.all_reduce(out := torch.ones(1))
         assert out.item() == 2
 
-    fails(r"F32\[3\]", dist.all_reduce, out := torch.ones(3 + rank))
+    fails(
+        r"rank 0 has \[3\], but rank 1 has \[4\]",
+        dist.all_reduce,
+        out := torch.ones(3 + rank),
+    )
     same(out, torch.ones(3 + rank))
     fails(
         "F64",
@@ -263,7 +267,7 @@ def check_mistakes(rank, is_async):
     )
 
     work = dist.all_reduce(torch.ones(1 + rank), async_op=True)
-    with pytest.raises(RuntimeError, match=r"F32\[2\]"):
+    with pytest.raises(RuntimeError, match=r"rank 1 has \[2\]"):
         work.get_future().wait()
     assert work.is_completed() and not work.is_success()
 

@@ -68,7 +68,7 @@ def check_gradients_and_mistakes(rank):
     assert rows.grad.placements == (Shard(0),)
     assert torch.equal(rows.grad.full_tensor(), 2 * WHOLE)
 
-    with pytest.raises(ValueError, match="disagree|differ"):
+    with pytest.raises(ValueError, match=r"disagree|differ"):
         redistribute(rows, placements=[Shard(rank)])
     with pytest.raises(ValueError, match="dim"):
         redistribute(rows, placements=[Shard(5 * rank)])

@@ -73,7 +73,7 @@ def _copy_renaming(source: Path, target: Path, names: Iterable[str]) -> None:
 
 
 def _copy_licence(library: Path, folder: Path) -> None:
-    """Copies the notice of the Debian package that has `library`, if one has."""
+    """Copies the notice of the Debian package that has `library`, if any."""
     if not shutil.which("dpkg"):
         return
     owners = subprocess.run(

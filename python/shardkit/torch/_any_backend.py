@@ -39,7 +39,7 @@ def group_of_ranks(ranks: Iterable[int]) -> tuple[Group, RankMap]:
     if world not in _formed:
         weakref.finalize(
             world, _close, _formed.setdefault(world, {})
-        ).atexit = False
+        ).atexit = False  # type: ignore[misc]
     groups = _formed[world]
     if members not in groups:
         name = hashlib.sha256(repr(members).encode()).hexdigest()

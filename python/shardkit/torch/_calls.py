@@ -49,9 +49,9 @@ def _root(options: Any) -> int:
     return int(getattr(options, "rootRank", options or 0))
 
 
-def only(items: Sequence[_T] | _T) -> _T:
+def only(items: Sequence[_T]) -> _T:
     """PyTorch passes a list with an entry for each device of this process."""
-    if not isinstance(items, Sequence):
+    if not isinstance(items, Sequence):  # A caller in Python may omit the list.
         return items
     if len(items) != 1:
         raise ValueError(
@@ -209,9 +209,7 @@ def gather_single(
     )
 
 
-def scatter(
-    group: Group, out: Tensors, tensors: list[Tensors], options: Any
-) -> Prepared:
+def scatter(group: Group, out: Tensors, tensors: Any, options: Any) -> Prepared:
     piece = only(out)
     pieces = list(
         tensors if isinstance(out, Tensor) or not tensors else only(tensors)
@@ -275,7 +273,8 @@ def all_to_all_single(
         counts = list(counts) or [extent // ranks] * ranks
         if len(counts) != ranks or sum(counts) != extent or min(counts) < 0:
             raise ValueError(
-                f"the split sizes {counts} do not deal {extent} rows to {ranks} ranks"
+                f"the split sizes {counts} do not deal {extent} rows"
+                f" to {ranks} ranks"
             )
         row = shape[1:].numel()
         return lend_all(vector.split_with_sizes([n * row for n in counts]))

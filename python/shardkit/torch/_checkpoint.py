@@ -44,7 +44,7 @@ def _all_gather(group: Group, data: bytes, sizes: list[int]) -> list[bytearray]:
 
 
 def _gather_if_unequal(group: Group, own: bytes) -> list[bytearray] | None:
-    """Returns every rank's bytes, or in the usual case that all are equal, None."""
+    """Returns every rank's bytes, or None if all are equal, as is usual."""
     summary = hashlib.sha256(own).digest() + len(own).to_bytes(8)
     summaries = _all_gather(
         group, summary, [len(summary)] * group.native.size()
@@ -66,7 +66,7 @@ def _by_name(everyones: list[bytearray]) -> dict[str, dict[int, Any]]:
 def _lend_tensors(
     group: Group, ranks: RankMap, state: FlatState
 ) -> dict[str, _native.Distributed]:
-    """Collective. Returns the tensors that any rank has, as this one holds them."""
+    """Collective. Returns any rank's tensors, as this one holds them."""
     descriptions: dict[str, Description] = {}
     locals_: dict[str, list[torch.Tensor]] = {}
     with group.sharing_errors():
@@ -168,13 +168,13 @@ def load(
     mapping: MappingSource | None = None,
     numbers: Mapping[str, int] | None = None,
 ) -> None:
-    """Fills nested state in place, in whatever layout it has. Every rank calls this.
+    """Fills nested state in place, in its own layout. Every rank calls this.
 
     Tensors are overwritten, plain values are replaced, and objects get their
-    load_state_dict called. An optimizer gets all of its stored state, even if it
-    has yet to take a step. Whatever else the checkpoint has is ignored. If an
-    entry is missing, or has another shape or dtype, every rank gets an exception
-    and nothing changes.
+    load_state_dict called. An optimizer gets all of its stored state, even if
+    it has yet to take a step. Whatever else the checkpoint has is ignored. If
+    an entry is missing, or has another shape or dtype, every rank gets an
+    exception and nothing changes.
 
     Args:
       state_dict: As for save.

@@ -108,11 +108,11 @@ class Group:
         with self._list_lock:
             earlier = self._in_flight
             self._in_flight = [c for c in earlier if not c.work.is_done()]
-            # With many in flight, looking at all of them each time is quadratic.
+            # With many in flight, looking at all each time is quadratic.
             self._prune_at = len(self._in_flight) * 9 // 8
 
     def refuse(self, error: Exception) -> None:
-        """Gives `error` to the other ranks, in the place of a collective call."""
+        """Gives `error` to the other ranks, in place of a collective call."""
         self.start(self.native.refusal(describe(error), None, False), None)
 
     @contextmanager
@@ -129,7 +129,7 @@ class Group:
             self._native.abort("")
 
     def close(self, wait: bool = True) -> None:
-        """Waits for started calls, if asked to, and aborts any that are left."""
+        """Waits for started calls, if asked to, and aborts the rest."""
         try:
             for call in self._in_flight:
                 if wait and call.awaited:

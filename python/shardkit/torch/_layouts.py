@@ -160,7 +160,9 @@ def describe(
     }
     shards = tuple(
         (
-            _group_rank(shard.placement and shard.placement.rank(), ranks),
+            _group_rank(
+                shard.placement.rank() if shard.placement else None, ranks
+            ),
             *box(shard),
         )
         for shard in tensor.metadata().shards_metadata

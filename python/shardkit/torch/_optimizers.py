@@ -41,7 +41,7 @@ def make_room(
         if stored and not state["state"]:
             raise ValueError(
                 f"the checkpoint has {start}*, but that dict is empty, as a new"
-                " optimizer's is; pass the optimizer in place of its state_dict()"
+                " optimizer's is; pass the optimizer, not its state_dict()"
             )
         return
 

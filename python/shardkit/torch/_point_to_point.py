@@ -76,7 +76,7 @@ class PointToPoint:
         return Work([tensor], search, finish, lambda: search.source)
 
     def await_all_ranks(self, timeout: timedelta | None) -> None:
-        """Has rank 0 hear from each rank, or end the group and name the late."""
+        """Has rank 0 hear from all, or end the group and name the late."""
         nothing = torch.empty(0)
         if self._rank != 0:
             self.send(nothing, 0, _ROLL_CALL_TAG).wait()

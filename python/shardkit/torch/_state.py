@@ -47,7 +47,7 @@ class FlatState:
         self.values: dict[str, Any] = {}
         self._root = state
         self._source = source
-        # What each module, optimizer or the like gave as its state, by its path.
+        # The state that each module, optimizer or the like gave, by its path.
         self._states: dict[tuple[str, ...], Any] = {}
         self._add(state, ())
 

@@ -1,4 +1,4 @@
-"""Reads the files that the real PyTorch writes in its own formats; see `run`."""
+"""Reads what the real PyTorch writes in its own formats; see `run`."""
 
 import json
 import os
