@@ -187,9 +187,7 @@ def all_gather_single_coalesced(
     return flat.prepared(call, list(out))
 
 
-def gather(
-    group: Group, out: list[Tensors], tensors: Tensors, options: Any
-) -> Prepared:
+def gather(group: Group, out: Any, tensors: Tensors, options: Any) -> Prepared:
     tensor = only(tensors)
     pieces = list(out if isinstance(tensors, Tensor) or not out else only(out))
     call = group.gather(
