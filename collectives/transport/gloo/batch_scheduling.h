@@ -3,8 +3,6 @@
 
 #include <sched.h>
 
-#include <cstdlib>
-
 namespace shardkit::internal {
 
 // A thread that is started while this lives gets its usual share of a core, but
@@ -18,8 +16,7 @@ namespace shardkit::internal {
 class BatchScheduling {
  public:
   BatchScheduling()
-      : changed_(!getenv("XB") && sched_getscheduler(0) == SCHED_OTHER &&
-                 Set(SCHED_BATCH)) {}
+      : changed_(sched_getscheduler(0) == SCHED_OTHER && Set(SCHED_BATCH)) {}
   ~BatchScheduling() {
     if (changed_) Set(SCHED_OTHER);
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
+#include <cstdint>
 #include <optional>
 #include <utility>
 
@@ -19,10 +19,10 @@ namespace shardkit::internal {
 namespace {
 
 // Small enough to stay in the cache between its writer and its reader.
-#define kSharedChunkBytes (getenv("XC") ? atol(getenv("XC")) << 10 : 256 << 10)
+constexpr int64_t kSharedChunkBytes = 256 << 10;
 
 // The most that one rank's votes carry to all its neighbours together.
-#define kSharedVoteBytes (getenv("XV") ? atol(getenv("XV")) << 10 : 128 << 10)
+constexpr int64_t kSharedVoteBytes = 128 << 10;
 
 // Where things lie in each member's segment; see Link.
 //
