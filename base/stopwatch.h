@@ -12,10 +12,10 @@ class Stopwatch {
  public:
   std::chrono::nanoseconds Elapsed() const {
     const auto ticks = static_cast<int64_t>(Ticks() - start_);
-    static const double kNanosecondsPerTick = MeasureTick();
+    static const double nanoseconds_per_tick = MeasureTick();
     // A thread can move to a core whose counter is behind.
     return std::chrono::nanoseconds(static_cast<int64_t>(
-        ticks > 0 ? static_cast<double>(ticks) * kNanosecondsPerTick : 0));
+        ticks > 0 ? static_cast<double>(ticks) * nanoseconds_per_tick : 0));
   }
 
  private:

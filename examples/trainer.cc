@@ -207,7 +207,8 @@ class Trainer {
 
  private:
   void Say(const std::string& line) const {
-    if (group_.rank() == sk::GroupRank(0)) std::cout << line << std::endl;
+    if (group_.rank() == sk::GroupRank(0))
+      std::cout << line << '\n' << std::flush;
   }
 
   void SeedData() {

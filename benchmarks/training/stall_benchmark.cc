@@ -100,7 +100,8 @@ absl::Status Measure(const ProcessGroup& group, const std::string& input,
                    copies.front(), Median(copies), "BackgroundSaver::Start",
                    stalls.front(), Median(stalls),
                    Median(stalls) / Median(copies))
-            << std::endl;
+            << '\n'
+            << std::flush;
   return absl::OkStatus();
 }
 

@@ -64,7 +64,8 @@ void CopyTrials::Record(uint64_t key, bool single_copy,
   Way& way = single_copy ? trial.single_copy : trial.ring;
   // The way that is in use would otherwise win by its many tries alone.
   if (way.runs < kRunsEachWay) way = {way.runs + 1, std::min(way.best, time)};
-  if (++trial.runs == kSecondTrialRun || trial.runs % kRunsBetweenTrials == 0) {
+  ++trial.runs;
+  if (trial.runs == kSecondTrialRun || trial.runs % kRunsBetweenTrials == 0) {
     trial.ring = trial.single_copy = {};
   }
 }

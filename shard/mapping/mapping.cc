@@ -114,8 +114,8 @@ Mapping Mapping::WithDType(DType dtype) const {
 }
 
 const std::map<std::string, int64_t>& Mapping::numbers() const {
-  static const std::map<std::string, int64_t> kNone;
-  return numbers_ ? *numbers_ : kNone;
+  static const std::map<std::string, int64_t> none;
+  return numbers_ ? *numbers_ : none;
 }
 
 absl::StatusOr<Mapping::Resolution> Mapping::Resolve(

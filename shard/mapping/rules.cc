@@ -191,8 +191,8 @@ Mapping MappingAccess::Build(std::vector<Mapping::Rule> rules,
 }
 
 const MappingRules& MappingAccess::RulesOf(const Mapping& mapping) {
-  static const MappingRules kNone;
-  return mapping.rules_ ? *mapping.rules_ : kNone;
+  static const MappingRules none;
+  return mapping.rules_ ? *mapping.rules_ : none;
 }
 
 absl::StatusOr<int64_t> ValueOf(const Mapping::Number& number,

@@ -131,6 +131,7 @@ void ByteView::ForEachBox(int64_t begin, int64_t count, VisitBox visit) const {
 }
 
 void ByteView::Pack(int64_t begin, int64_t count, std::byte* out) const {
+  if (count == 0) return;
   if (contiguous() != nullptr) {
     std::memcpy(out, data_ + begin, count);
     return;
@@ -144,6 +145,7 @@ void ByteView::Pack(int64_t begin, int64_t count, std::byte* out) const {
 }
 
 void ByteView::Unpack(int64_t begin, int64_t count, const std::byte* in) const {
+  if (count == 0) return;
   if (contiguous() != nullptr && StoresFor(size_) == Stores::kCached) {
     std::memcpy(data_ + begin, in, count);
     return;

@@ -74,7 +74,9 @@ constexpr int64_t kPieceBytes = (3 << 20) + 40;  // More than the ring holds.
 bool SiblingsMayPull() {
   int word = 0;
   const pid_t owner = fork();
-  while (owner == 0) pause();
+  if (owner == 0) {
+    while (true) pause();
+  }
   const pid_t reader = fork();
   if (reader == 0) {
     const iovec place = {&word, sizeof(word)};
@@ -133,7 +135,8 @@ void ExpectAllToAllWorks(const ProcessGroup& group) {
 Tensor SumOfFractions(const ProcessGroup& group, int64_t count) {
   Tensor sum = Tensor::Empty(DType::kF32, {count}).value();
   float value = 0.1F + static_cast<float>(group.rank().value()) / 3;
-  for (float& element : sum.Values<float>().value()) element = value += 0.7F;
+  const absl::Span<float> elements = sum.Values<float>().value();
+  for (float& element : elements) element = value += 0.7F;
   EXPECT_OK(group.AllReduce(sum));
   return sum;
 }

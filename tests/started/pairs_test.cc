@@ -274,6 +274,7 @@ TEST(PairTest, AThousandInFlightNeedNoMoreThreadsThanOne) {
     std::vector<Work> works;
     const std::vector<Tensor> each_sent = sent.Chunk(0, 1000).value();
     const std::vector<Tensor> each_got = got.Chunk(0, 1000).value();
+    works.reserve(each_sent.size() + each_got.size());
     for (const Tensor& one : each_sent) {
       works.push_back(group.PrepareSend(one, Neighbour(group, 1)).Start());
     }

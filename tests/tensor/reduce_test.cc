@@ -278,6 +278,7 @@ TEST(ReduceTest, HalvesMayKeepTheirF32Sums) {
 template <typename Half>
 void CheckEveryHalf() {
   std::vector<Half> all;
+  all.reserve(0x10000);
   for (int bits = 0; bits < 0x10000; ++bits) {
     all.push_back(Half::FromBits(bits));
   }

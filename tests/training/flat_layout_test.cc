@@ -68,6 +68,7 @@ TEST(FlatLayout, EveryBoxIsTheRightPartOfItsShard) {
     const FlatOptions options = {1 + below(5), 1 + below(8), 1 + below(2)};
     const int shards = 1 + below(7);
     std::vector<GlobalRank> ranks;
+    ranks.reserve(shards * options.replicas);
     for (int i = 0; i < shards * options.replicas; ++i) ranks.emplace_back(i);
     std::shuffle(ranks.begin(), ranks.end(), random);
     ASSERT_OK_AND_ASSIGN(const auto flat,

@@ -134,8 +134,9 @@ void CatalogBuilder::AddWholeTensor(const std::string& name, DType dtype,
   whole_.insert(&tensor);
 }
 
-void CatalogBuilder::AddUnsupported(const std::string& name, std::string what) {
-  catalog_.unsupported.try_emplace(name, std::move(what));
+void CatalogBuilder::AddUnsupported(const std::string& name,
+                                    const std::string& what) {
+  catalog_.unsupported.try_emplace(name, what);
 }
 
 bool CatalogBuilder::IsElsewhere(const std::string& name, size_t file) const {

@@ -41,7 +41,7 @@ class CatalogBuilder {
   // A new name, of a tensor whose shape is stored. The shards lie inside it.
   void AddWholeTensor(const std::string& name, DType dtype, Shape shape,
                       std::vector<StoredShard> shards);
-  void AddUnsupported(const std::string& name, std::string what);
+  void AddUnsupported(const std::string& name, const std::string& what);
 
   bool has_manifest() const { return manifest_ != nullptr; }
   // Whether a file so far says where in their tensors its entries belong.

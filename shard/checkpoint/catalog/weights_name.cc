@@ -96,6 +96,7 @@ absl::Status CheckNoVllmPartLost(const FileNames& files) {
 std::string ListNumbers(const std::vector<int>& numbers, size_t shown,
                         absl::string_view before, absl::string_view after) {
   std::vector<std::string> items;
+  items.reserve(numbers.size());
   for (const int number : numbers) {
     items.push_back(
         items.size() == shown

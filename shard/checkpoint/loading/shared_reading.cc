@@ -69,7 +69,7 @@ absl::Status SharedReading::Plan() {
   SHARDKIT_ASSIGN_OR_RETURN(const TensorView hosts, TensorView::Of(hosts_));
   SHARDKIT_RETURN_IF_ERROR(group_.AllReduce(hosts));
 
-  const absl::Status joined = CatchExceptions([&] { return JoinHost(); });
+  absl::Status joined = CatchExceptions([&] { return JoinHost(); });
   SHARDKIT_RETURN_IF_ERROR(group.Run(
       operation_, [&](Exchange&) { return joined; }, [](Signature&) {}));
   group.NextOccasion();

@@ -16,7 +16,7 @@ inline absl::Status DoAndAgree(
     const ProcessGroup& group, absl::string_view operation,
     absl::FunctionRef<absl::Status()> work,
     Describe describe = [](Signature&) {}) {
-  const absl::Status own = CatchExceptions(work);
+  absl::Status own = CatchExceptions(work);
   return group.communicator().Run(
       operation, [&](Exchange&) { return own; }, describe);
 }

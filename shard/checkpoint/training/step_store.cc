@@ -137,7 +137,7 @@ absl::StatusOr<std::optional<int64_t>> StepStore::Latest(
     absl::Status damage;
     for (const int64_t step : StepsAmong(names, StepNamed)) {
       if (step > at_most) continue;
-      const absl::Status whole = CheckWhole(step);
+      absl::Status whole = CheckWhole(step);
       if (whole.ok()) return step;
       if (!absl::IsDataLoss(whole)) return whole;
       if (IsOurs(step) && claimed.count(step) == 0) damage.Update(whole);

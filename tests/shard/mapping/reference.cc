@@ -51,8 +51,10 @@ Plain Tabulate(DType dtype, const Ints& shape, ElementAt element_at) {
   Ints index(shape.size());
   for (int64_t left = Product(shape); left > 0; --left) {
     tensor.elements.push_back(element_at(index));
-    for (size_t d = shape.size(); d-- > 0 && ++index[d] == shape[d];)
+    for (size_t d = shape.size(); d-- > 0;) {
+      if (++index[d] < shape[d]) break;
       index[d] = 0;
+    }
   }
   return tensor;
 }

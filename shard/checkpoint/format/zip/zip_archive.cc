@@ -164,7 +164,7 @@ absl::StatusOr<Interval> ZipArchive::Locate(const std::string& name) const {
     SHARDKIT_RETURN_IF_ERROR(part_->CheckHas(data, record.size));
     return Interval{data, record.size};
   };
-  const absl::StatusOr<Interval> data = locate();
+  absl::StatusOr<Interval> data = locate();
   if (data.ok()) return data;
   return Annotate(data.status(), "zip record ", Quote(name));
 }

@@ -116,6 +116,7 @@ TEST_F(Distributed, AChunkMustAgreeWithItsArchive) {
 TEST_F(Distributed, OpeningReadsNoChunkAndAReadOnlyItsOwn) {
   if (BytesRead() < 0) GTEST_SKIP() << "the kernel does not count I/O";
   std::vector<Chunk> chunks;
+  chunks.reserve(20);
   for (int64_t i = 0; i < 20; ++i) chunks.push_back(Rows(500 * i, 500));
   AddTensor("w", {10'000, 2}, chunks);
   ASSERT_OK(Write());

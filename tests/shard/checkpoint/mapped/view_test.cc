@@ -44,7 +44,7 @@ TEST_F(MappedView, ARankReadsOnlyItsOwnPart) {
     EXPECT_TRUE(BitwiseEqual(out, quarter));
     return bytes;
   };
-  const int64_t all = heads.num_bytes();
+  const auto all = static_cast<double>(heads.num_bytes());
   EXPECT_NEAR(bytes_for_a_quarter(Rule({"q", "k"}, {"out"}).Concat(0)), all / 2,
               1000);
   EXPECT_NEAR(bytes_for_a_quarter(Rule({"q"}, {"out"}).Cast(DType::kBF16)),

@@ -28,7 +28,8 @@ bool Lacks(Feature feature) {
 }
 
 bool Strikes() {
-  if (calls_left < 0 || calls_left-- > 0) return false;
+  if (calls_left < 0) return false;
+  if (calls_left-- > 0) return false;
   LimitedFileSystem::Get().struck = true;
   if (LimitedFileSystem::Get().kills) raise(SIGKILL);
   errno = ENOSPC;
