@@ -121,7 +121,7 @@ def check_resuming(rank, folder):
 
         # The objects themselves, with an optimizer that has no state as yet.
         model, optimizer = make(3)
-        with pytest.raises(ValueError, match="pass the optimizer in place"):
+        with pytest.raises(ValueError, match="pass the optimizer, not its"):
             load({0: model, 1: optimizer.state_dict()}, folder / name)
         load({0: model, 1: optimizer}, folder / name)
         assert [step(model, optimizer) for _ in range(3)] == expected

@@ -166,6 +166,8 @@ def check_lists_and_functional_forms(rank):
     work = dist.all_reduce(piece(rank, 2), async_op=True)
     doubled = work.get_future().then(lambda done: done.value()[0] * 2)
     assert doubled.wait().tolist() == [20, 24]
+    if dist.get_backend() == "gloo":
+        work.wait()  # Its future is complete a moment before its work.
     assert work.is_completed()
     assert work.result()[0].tolist() == [10, 12]
 

@@ -52,13 +52,11 @@ def test_indexing_is_that_of_numpy(stored):
             tensor[index]
 
 
-def test_dtypes(stored):
+def test_dtypes(stored, tmp_path):
     values = torch.tensor([[0, 1, 2, 96]])
     native = [torch.bool, torch.uint16, torch.int64, torch.half, torch.cfloat]
     widened = [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
-    given = {
-        str(d): values.to(d) for d in [*native, *widened, torch.float8_e4m3fnuz]
-    }
+    given = {str(d): values.to(d) for d in [*native, *widened]}
     packed = torch.tensor([[0x21, 0x43]], dtype=torch.uint8)
     file = stored(
         **given, f4=packed.view(torch.float4_e2m1fn_x2), scalar=torch.tensor(5)
@@ -74,8 +72,10 @@ def test_dtypes(stored):
     assert file["torch.bfloat16"].bits[0, 1] == 0x3F80
     assert file["f4"].bits[0, 1:].tolist() == [0x43]
     assert file["scalar"][()] == 5
+    # Not every version of the safetensors package writes this dtype.
+    torch.save({"w": values.to(torch.float8_e4m3fnuz)}, tmp_path / "fnuz.pt")
     with pytest.raises(TypeError, match=r"\.bits"):
-        file["torch.float8_e4m3fnuz"][:]
+        shardkit.open(tmp_path / "fnuz.pt")["w"][:]
 
 
 def test_pytorchs_formats_open_with_numpy_alone(tmp_path):
