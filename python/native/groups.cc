@@ -57,11 +57,10 @@ ProcessGroup Form(const py::object& python_store, const std::string& address,
 }
 
 // The same ranks with calls of their own, which needs no communication. The
-// library counts its own subgroups up from 0, so these have the top bit set.
-ProcessGroup Twin(const ProcessGroup& group, uint64_t key) {
+// library counts its own subgroups up from 0, so this has the top bit set.
+ProcessGroup Twin(const ProcessGroup& group) {
   const internal::Communicator& parent = group.communicator();
-  return ProcessGroup(
-      parent.Subgroup(parent.members(), key | (uint64_t{1} << 63)));
+  return ProcessGroup(parent.Subgroup(parent.members(), uint64_t{1} << 63));
 }
 
 template <typename List>

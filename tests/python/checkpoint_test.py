@@ -257,3 +257,45 @@ def test_a_lone_process_with_modules_and_tied_weights(tmp_path):
     ]
     torch.testing.assert_close(*momenta, rtol=0, atol=0)
     assert torch.equal(second["rng"], first["rng"])
+
+
+def check_unequal_replicas(rank, folder):
+    own_mesh = init_device_mesh("cpu", (2, 1), mesh_dim_names=("stage", "dp"))
+    for sharded in (False, True):
+        torch.manual_seed(rank)
+        stage = nn.ModuleDict({f"layer{rank}": nn.Linear(3, 3)})
+        layer = stage[f"layer{rank}"]
+        if sharded:
+            fully_shard(layer, mesh=own_mesh["dp"])
+        optimizer = torch.optim.Adam(stage.parameters())
+        layer(torch.rand(3)).sum().backward()
+        optimizer.step()
+        with pytest.raises(ValueError, match="differs between ranks 0 and 1"):
+            save({"model": stage, "optimizer": optimizer}, folder / "refused")
+        assert not (folder / "refused").exists()
+
+        save({"model": stage, f"optimizer{rank}": optimizer}, folder / "good")
+        fresh = torch.optim.Adam(stage.parameters())
+        load({f"optimizer{rank}": fresh}, folder / "good")
+        assert torch.equal(
+            *(o.state[layer.weight]["exp_avg"] for o in (optimizer, fresh))
+        )
+
+    state = {"same": WHOLE.t(), "random": torch.tensor(rank)}
+    with pytest.warns(match=r"\['random'\] differ between ranks"):
+        save(state, folder / "warned")
+
+
+def test_one_name_for_what_differs_between_ranks_is_noticed(tmp_path):
+    on_ranks(2, check_unequal_replicas, tmp_path)
+
+
+def test_a_load_spoils_a_pending_backward_pass(tmp_path):
+    weight = torch.ones(2, requires_grad=True)
+    save({"w": weight * 5}, tmp_path / "saved")
+    loss = (weight * weight).sum()
+    load({"w": weight}, tmp_path / "saved")
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with pytest.raises(ValueError, match="'w'"):
+        load({"w": torch.empty(2, device="meta")}, tmp_path / "saved")

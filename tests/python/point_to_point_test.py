@@ -1,5 +1,6 @@
 """Sends and receives. Where it can, Gloo runs each check too."""
 
+import os
 import time
 from datetime import timedelta
 
@@ -137,3 +138,76 @@ def check_unmatched_receives(rank):
 
 def test_receives_that_nobody_answers_do_not_hold_up_the_end():
     on_ranks(2, check_unmatched_receives)
+
+
+def check_many_tags(rank):
+    outs = [torch.tensor([-1]) for _ in range(1000)]
+    for tags in (range(1000), reversed(range(1000))):
+        if rank == 0:
+            works = [
+                dist.isend(torch.tensor([i]), 1, tag=i + 1) for i in range(1000)
+            ]
+        else:
+            works = [dist.irecv(outs[i].fill_(-1), 0, tag=i + 1) for i in tags]
+        assert len(os.listdir("/proc/self/task")) < 20
+        for work in works:
+            work.wait()
+        assert rank == 0 or torch.cat(outs).tolist() == list(range(1000))
+
+
+def test_many_tags_take_few_threads():
+    on_ranks(2, check_many_tags)
+
+
+def check_messages_that_come_early(rank):
+    if rank == 0:
+        sends = [
+            dist.isend(torch.arange(6).view(3, 2), 1, tag=1),
+            dist.isend(torch.ones(2), 1, tag=2),
+            dist.isend(torch.tensor([3]), 1, tag=3),
+        ]
+        with pytest.raises(ValueError, match="resolve_neg"):
+            dist.isend(torch._neg_view(torch.ones(2)), 1, tag=4)
+        dist.send(torch.ones(1), 1, tag=5)
+        for send in sends:
+            send.wait()
+        with pytest.raises(ValueError, match=r"F32\[3\]"):
+            dist.send(torch.ones(2), 1, tag=6)
+    else:
+        dist.recv(torch.zeros(1), 0, tag=5)
+        dist.recv(out := torch.zeros(2, 3, dtype=torch.long).t(), 0, tag=1)
+        assert out.tolist() == [[0, 1], [2, 3], [4, 5]]
+        with pytest.raises(ValueError, match="sent 2 elements of torch"):
+            dist.recv(torch.zeros(2, dtype=torch.int), 0, tag=2)
+        assert dist.recv(out := torch.tensor([0]), tag=3) == 0
+        assert out.item() == 3
+        with pytest.raises(ValueError, match="resolve_neg"):
+            dist.recv(torch.zeros(2), 0, tag=4)
+        with pytest.raises(ValueError, match=r"F32\[3\]"):
+            dist.recv(torch.zeros(3), 0, tag=6)
+    dist.barrier()
+
+
+def test_messages_that_come_early():
+    on_ranks(2, check_messages_that_come_early)
+
+
+def check_strided_outputs_without_their_work(rank):
+    out = torch.zeros(2, 3).t()
+    cpu = torch.device("cpu")
+    with dist._coalescing_manager(device=cpu, async_ops=True) as all_calls:
+        if rank == 0:
+            dist.irecv(out, 1)
+        else:
+            dist.isend(out.fill_(1), 0)
+    all_calls.wait()
+    assert (out == 1).all()
+
+    out = torch.zeros(3, 4).t()
+    dist.all_gather_into_tensor(out, torch.ones(2, 3), async_op=True)
+    dist.barrier()
+    assert (out == 1).all()
+
+
+def test_strided_outputs_are_written_whichever_call_is_waited_for():
+    on_ranks(2, check_strided_outputs_without_their_work)

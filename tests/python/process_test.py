@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -175,3 +176,57 @@ def test_the_command(tmp_path):
         "/proc/self/status",
     )
     assert not int(status.split()[-1], 16) & 1 << (signal.SIGPIPE - 1)
+
+
+def check_failing_with_a_send_under_way(rank):
+    if rank == 1:
+        with pytest.raises(shardkit.Error, match="still under way"):
+            dist.barrier()
+        return
+    with pytest.raises(KeyError):
+        try:
+            dist.isend(torch.ones(1), 1)
+            raise KeyError
+        finally:
+            dist.destroy_process_group()
+
+
+def test_an_exception_does_not_wait_for_started_calls():
+    on_ranks(2, check_failing_with_a_send_under_way)
+
+
+def test_an_exit_does_not_wait_for_a_call_that_nobody_joins(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("""
+import sys, torch, torch.distributed as dist, shardkit.torch
+dist.init_process_group("shardkit")
+if dist.get_rank() == 0:
+    dist.isend(torch.ones(1), 1)
+    sys.exit(0)
+try:
+    dist.barrier()
+except shardkit.Error as error:
+    print(error)
+""")
+    command = Path(sys.executable).with_name("shardkit")
+    output = run(
+        tmp_path, command, "launch", "--ranks=2", "--", sys.executable, script
+    )
+    assert "left with a call still under way" in output
+
+
+def check_errors_of_a_subgroup(rank):
+    group = dist.new_group([1, 2])
+    if rank == 0:
+        return
+    for started in (False, True):
+        with pytest.raises(ValueError, match=r"the job's ranks \[1, 2\]"):
+            dist.all_reduce(
+                torch.ones(rank), group=group, async_op=started
+            ).wait()
+    with pytest.warns(match="keeps the timeout"):
+        group.set_timeout(timedelta(seconds=1))
+
+
+def test_the_errors_of_a_subgroup_name_its_members():
+    on_ranks(3, check_errors_of_a_subgroup)

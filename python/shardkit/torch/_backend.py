@@ -1,5 +1,8 @@
 """The class that torch.distributed calls for a group of the backend."""
 
+import contextlib
+import sys
+import warnings
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -33,7 +36,7 @@ def _collective(prepare: Callable[..., _calls.Prepared]) -> Any:
             group.refuse(error)
             raise
         if getattr(opts, "asyncOp", True):
-            return Work(result, group.start(call, (result, borrowed)), finish)
+            return Work(result, group.start(call, (result, borrowed), finish))
         group.run(call)
         if finish is not None:
             finish()
@@ -56,7 +59,9 @@ class ProcessGroup(dist.ProcessGroup):
         self, store: dist.Store, rank: int, size: int, timeout: timedelta
     ) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg,arg-type,unused-ignore]
-        self.group = Group(form_group(store, rank, size, timeout))
+        self.group = Group(
+            form_group(store, rank, size, timeout), self._explain
+        )
         self._store = store
         self._messages = PointToPoint(
             self.group, store, timeout.total_seconds()
@@ -146,7 +151,24 @@ class ProcessGroup(dist.ProcessGroup):
         self.group.abort()
 
     def shutdown(self) -> None:
-        self.group.close()
+        # From a `finally`, say. The other ranks may never join its calls.
+        failing = sys.exception() is not None
+        self.group.close(0 if failing else float("inf"))
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        warnings.warn(
+            "a shardkit group keeps the timeout that it was made with",
+            stacklevel=3,
+        )
+
+    def _explain(self, error: Exception) -> None:
+        with contextlib.suppress(KeyError):  # The group has been destroyed.
+            ranks = dist.get_process_group_ranks(self)
+            if ranks != list(range(len(ranks))):
+                error.add_note(
+                    "Ranks are numbered within this group, whose members are"
+                    f" the job's ranks {ranks}."
+                )
 
     # What PyTorch otherwise asks of a group's backends.
 

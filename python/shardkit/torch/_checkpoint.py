@@ -1,10 +1,8 @@
 """Saves and loads nested state."""
 
-import hashlib
 import os
 import pickle
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -19,9 +17,11 @@ from shardkit._checkpoint import Checkpoint
 from shardkit._errors import InvalidArgumentError
 from shardkit._mapping import MappingSource, Path, read_mapping
 from shardkit.torch._any_backend import group_for
-from shardkit.torch._dlpack import lend, lend_all
+from shardkit.torch._dlpack import lend
+from shardkit.torch._gathering import by_name, gather_if_unequal
 from shardkit.torch._group import Group
 from shardkit.torch._layouts import Description, RankMap, describe, join
+from shardkit.torch._replicas import check_replicas
 from shardkit.torch._state import FlatState
 
 
@@ -29,62 +29,44 @@ from shardkit.torch._state import FlatState
 def _about(name: str) -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, TypeError, ValueError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidArgumentError(f"{name!r}: {error}") from error
-
-
-def _all_gather(group: Group, data: bytes, sizes: list[int]) -> list[bytearray]:
-    buffers = [bytearray(size) for size in sizes]
-    own, *out = (
-        torch.frombuffer(buffer, dtype=torch.uint8)
-        for buffer in (bytearray(data), *buffers)
-    )
-    group.run(group.native.all_gather([lend(own)], [lend_all(out)]))
-    return buffers
-
-
-def _gather_if_unequal(group: Group, own: bytes) -> list[bytearray] | None:
-    """Returns every rank's bytes, or None if all are equal, as is usual."""
-    summary = hashlib.sha256(own).digest() + len(own).to_bytes(8)
-    summaries = _all_gather(
-        group, summary, [len(summary)] * group.native.size()
-    )
-    if all(other == summary for other in summaries):
-        return None
-    return _all_gather(group, own, [int.from_bytes(s[-8:]) for s in summaries])
-
-
-def _by_name(everyones: list[bytearray]) -> dict[str, dict[int, Any]]:
-    """Turns a pickled dict from each rank into each name's entries by rank."""
-    entries: dict[str, dict[int, Any]] = defaultdict(dict)
-    for rank, data in enumerate(everyones):
-        for name, entry in pickle.loads(data).items():
-            entries[name][rank] = entry
-    return entries
 
 
 def _lend_tensors(
     group: Group, ranks: RankMap, state: FlatState
-) -> dict[str, _native.Distributed]:
-    """Collective. Returns any rank's tensors, as this one holds them."""
+) -> tuple[dict[str, _native.Distributed], set[str]]:
+    """Collective. Returns any rank's tensors, as this one holds them.
+
+    Also returns those of its names that are taken for replicas of another
+    rank's tensor merely because the name is the same.
+    """
     descriptions: dict[str, Description] = {}
     locals_: dict[str, list[torch.Tensor]] = {}
     with group.sharing_errors():
         for name, tensor in sorted(state.tensors.items()):
             with _about(name):
                 descriptions[name], locals_[name] = describe(tensor, ranks)
-    everyones = _gather_if_unequal(group, pickle.dumps(descriptions))
+    everyones = gather_if_unequal(group, pickle.dumps(descriptions))
     lent = {}
+    replicas = {
+        name
+        for name, description in descriptions.items()
+        if description.spec is None and not everyones and len(ranks) > 1
+    }
     with group.sharing_errors():
-        for name, views in _by_name(everyones or []).items():
+        for name, views in by_name(everyones or []).items():
             with _about(name):
                 descriptions[name] = join(views)
+            specs = {view.spec or rank for rank, view in views.items()}
+            if len(specs) > 1 and locals_.get(name):
+                replicas.add(name)
         for name, description in descriptions.items():
             with _about(name):
                 lent[name] = description.lend(
                     group.native, locals_.get(name, [])
                 )
-    return lent
+    return lent, replicas
 
 
 def _add_values(
@@ -96,9 +78,9 @@ def _add_values(
             with _about(name):
                 options.add_value(name, value)
         own = pickle.dumps(state.values)
-    everyones = _gather_if_unequal(group, own)
+    everyones = gather_if_unequal(group, own)
     with group.sharing_errors():
-        for name, views in _by_name(everyones or []).items():
+        for name, views in by_name(everyones or []).items():
             (first, value), *others = views.items()
             for rank, other in others:
                 if repr(other) != repr(value):
@@ -123,8 +105,9 @@ def save(
 ) -> None:
     """Saves nested state to a directory, atomically. Every rank calls this.
 
-    Ranks may have different entries, as pipeline stages do. An ordinary tensor
-    that several have under one name is trusted to be equal, and written once.
+    Ranks may have different entries, as pipeline stages do. A tensor that
+    several have under one name is written once. If their copies differ, that is
+    a warning, or in an optimizer's state an error.
     A mistake on one rank raises an exception on all, and writes nothing.
 
     Args:
@@ -154,7 +137,8 @@ def save(
                 os.fsencode(like or ""),
             )
         _add_values(members, state, options)
-        tensors = _lend_tensors(members, ranks, state)
+        tensors, replicas = _lend_tensors(members, ranks, state)
+        check_replicas(members, state, replicas)
         with members.turn() as native:
             for warning in _native.save(native, directory, tensors, options):
                 warnings.warn(warning, stacklevel=2)
@@ -192,11 +176,13 @@ def load(
                 lambda: Checkpoint(_native.Checkpoint(source, rules))
             )
             state = FlatState(state_dict, stored)
-        tensors = _lend_tensors(members, ranks, state)
+        tensors, _ = _lend_tensors(members, ranks, state)
         values = _load_values(members, state, source)
         with members.turn() as native:
             for warning in _native.load(native, source, tensors, rules):
                 warnings.warn(warning, stacklevel=2)
+        # A backward pass that still needs the old values must fail.
+        torch.autograd.graph.increment_version(state.tensors.values())
         state.restore(values)
 
 
@@ -211,6 +197,6 @@ def _load_values(group: Group, state: FlatState, path: bytes) -> dict[str, Any]:
     with group.sharing_errors():
         if missing := [name for name in state.values if name not in values]:
             raise InvalidArgumentError(
-                f"{os.fsdecode(path)} lacks the values {missing!r:.1000}"
+                f"{os.fsdecode(path)} has no plain values {missing!r:.1000}"
             )
     return values

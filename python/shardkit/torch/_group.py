@@ -4,12 +4,18 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from shardkit import _native
-from shardkit.torch._work import Started, join_completers, wait_until_done
+from shardkit._errors import Error
+from shardkit.torch._work import Outcome, Started, join_helpers, wait_until_done
+
+# Exiting waits this many seconds for started calls. It cannot tell whether the
+# program has failed, in which case its peers may never join them.
+_EXIT_PATIENCE = 2.0
 
 
 class _InFlight(NamedTuple):
@@ -42,8 +48,15 @@ _open_groups: set["Group"] = set()
 class Group:
     """Lives until it is closed, or until Python exits. Threads may share it."""
 
-    def __init__(self, native: _native.Group) -> None:
+    def __init__(
+        self,
+        native: _native.Group,
+        explain: Callable[[Exception], None] = lambda _: None,
+    ) -> None:
+        """`explain` may add a note to the error of a call."""
         self._native: _native.Group | None = native
+        self._twin: _native.Group | None = None
+        self.explain = explain
         self._process = os.getpid()
         self._in_flight: list[_InFlight] = []
         self._prune_at = 0
@@ -59,10 +72,23 @@ class Group:
             raise RuntimeError("this process group has been destroyed")
         return self._native
 
-    def start(self, call: _native.Call, borrowed: object) -> Started:
+    @property
+    def twin(self) -> _native.Group:
+        """The same ranks, with a sequence of calls of their own."""
+        if self._twin is None:
+            self._twin = self.native.twin()
+        return self._twin
+
+    def start(
+        self,
+        call: _native.Call,
+        borrowed: object,
+        finish: Callable[[], object] | None = None,
+    ) -> Started:
         """Starts a collective call."""
         with self._turn:
-            work = self._last_started = call.start()
+            work = Outcome(call.start(), finish, self.explain)
+            self._last_started = work
             self.keep(work, borrowed)
         return work
 
@@ -70,7 +96,11 @@ class Group:
         """Runs a collective call."""
         with self._turn:
             self._wait_for_started()
-            call.run()
+            try:
+                call.run()
+            except Error as error:
+                self.explain(error)
+                raise
 
     @contextmanager
     def turn(self) -> Iterator[_native.Group]:
@@ -128,19 +158,21 @@ class Group:
         if self._native is not None:
             self._native.abort("")
 
-    def close(self, wait: bool = True) -> None:
-        """Waits for started calls, if asked to, and aborts the rest."""
+    def close(self, patience: float = float("inf")) -> None:
+        """Waits so many seconds for started calls, and aborts the rest."""
+        deadline = time.monotonic() + patience
         try:
             for call in self._in_flight:
-                if wait and call.awaited:
-                    wait_until_done(call.work)
+                if call.awaited:
+                    wait_until_done(call.work, deadline - time.monotonic())
         finally:
             self._prune()
             if self._in_flight and self._process == os.getpid():
                 self.native.abort("it left with a call still under way")
                 for call in self._in_flight:
                     wait_until_done(call.work)
-            self._in_flight, self._last_started, self._native = [], None, None
+            self._in_flight, self._last_started = [], None
+            self._native = self._twin = None
             _open_groups.discard(self)
 
 
@@ -152,5 +184,5 @@ def describe(error: Exception) -> bytes:
 def _close_groups() -> None:
     failing = hasattr(sys, "last_value")  # Set by an uncaught exception.
     for group in list(_open_groups):
-        group.close(wait=not failing)
-    join_completers()
+        group.close(0 if failing else _EXIT_PATIENCE)
+    join_helpers()

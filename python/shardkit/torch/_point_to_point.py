@@ -1,7 +1,6 @@
 """PyTorch's sends and receives, which have tags and may take any source."""
 
 import contextlib
-import hashlib
 import threading
 import time
 from collections import Counter
@@ -13,8 +12,9 @@ import torch.distributed as dist
 
 from shardkit._errors import DeadlineExceededError, Error
 from shardkit.torch._dlpack import lend
-from shardkit.torch._group import Group, describe
-from shardkit.torch._work import Started, Work, wait_until_done
+from shardkit.torch._group import Group
+from shardkit.torch._tags import TaggedMessages, start_message
+from shardkit.torch._work import Outcome, Started, Work, wait_until_done
 
 # A send that has waited this many seconds is announced in the store.
 _ANNOUNCE_AFTER = 0.01
@@ -26,11 +26,10 @@ class PointToPoint:
     """The sends and receives of one group. Threads may share it.
 
     The library matches messages between two ranks in order, which serves tag 0.
-    A message with another tag goes through a twin of the group that both ends
-    name after the tag and the message's number, so it waits for no other.
+    TaggedMessages has the others.
 
-    The library cannot receive from any source. But no send ends before it is
-    received, so one that lingers is announced in the store, where such a
+    The library cannot receive from any source. But no send ends before it has
+    come, so one that lingers is announced in the store, where such a
     receive looks for a source to name.
     """
 
@@ -40,6 +39,7 @@ class PointToPoint:
         self._timeout = timeout
         self._rank = group.native.rank()
         self._lock = threading.RLock()
+        self._tagged = TaggedMessages(group, self._lock)
         # These count messages by sender, receiver and tag.
         self._begun: Counter[tuple[int, int, int]] = Counter()
         self._unannounced: dict[tuple[int, int, int], tuple[int, Started]] = {}
@@ -55,7 +55,7 @@ class PointToPoint:
             if self._announcer is None:
                 self._announcer = threading.Thread(target=self._announce)
                 self._announcer.start()
-        return Work([tensor], work)
+        return Work([tensor], Outcome(work, None, self._group.explain))
 
     def receive(
         self, tensor: torch.Tensor, source: int | None, tag: int
@@ -66,14 +66,18 @@ class PointToPoint:
         def begin(sender: int) -> Started:
             return self._begin((sender, self._rank, tag), False, lambda: out)
 
-        finish = None if direct else lambda: tensor.detach().copy_(out)
+        def ending(started: Started) -> Started:
+            finish = None if direct else lambda: tensor.detach().copy_(out)
+            outcome = Outcome(started, finish, self._group.explain)
+            self._group.keep(outcome, out, awaited=False)
+            return outcome
+
         if source is not None:
             with self._lock:
-                return Work([tensor], begin(source), finish, lambda: source)
+                return Work([tensor], ending(begin(source)), lambda: source)
         lend(out.view(-1))  # Any error has no one peer to go to.
         search = _Search(lambda: self._try_sources(tag, begin), self._timeout)
-        self._group.keep(search, out, awaited=False)
-        return Work([tensor], search, finish, lambda: search.source)
+        return Work([tensor], ending(search), lambda: search.source)
 
     def await_all_ranks(self, timeout: timedelta | None) -> None:
         """Has rank 0 hear from all, or end the group and name the late."""
@@ -113,22 +117,15 @@ class PointToPoint:
         sender, receiver, tag = route
         peer = receiver if sends else sender
         self._begun[route] += 1
-        group = self._group.native
-        if tag != 0:
-            name = repr((route, self._begun[route])).encode()
-            key = hashlib.blake2b(name, digest_size=8).digest()
-            group = group.twin(int.from_bytes(key))
-        try:
-            flat = contiguous().view(-1)  # Only the number of elements matters.
-            prepare = group.send if sends else group.receive
-            call = prepare(lend(flat), peer)
-        except Exception as error:
-            refusal = group.refusal(describe(error), peer, sends)
-            self._group.keep(refusal.start(), None, awaited=False)
-            raise
-        work = call.start()
-        self._group.keep(work, flat, awaited=sends)
-        return work
+
+        def vector() -> torch.Tensor:
+            return contiguous().view(-1)  # Only the number of elements matters.
+
+        group = self._group
+        if tag == 0:
+            return start_message(group, group.native, peer, sends, vector)
+        begin = self._tagged.send if sends else self._tagged.receive
+        return begin(peer, tag, vector)
 
     def _announce(self) -> None:
         while True:
@@ -154,7 +151,9 @@ class PointToPoint:
         for route in sorted(routes, key=self._begun.__getitem__):
             announced = self._store.add(f"sent/{route}", 0)
             with self._lock:
-                if announced > self._begun[route]:
+                if announced > self._begun[route] or self._tagged.has_come(
+                    route[0], tag
+                ):
                     return route[0], begin(route[0])
         return None
 

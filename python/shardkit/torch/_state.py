@@ -49,15 +49,22 @@ class FlatState:
         self._source = source
         # The state that each module, optimizer or the like gave, by its path.
         self._states: dict[tuple[str, ...], Any] = {}
+        self._optimizers: tuple[str, ...] = ()  # How their states' names start.
         self._add(state, ())
+
+    def is_moment(self, name: str) -> bool:
+        """Whether it is part of what an optimizer keeps for a parameter."""
+        return name.startswith(self._optimizers)
 
     def _add(self, node: Any, path: tuple[str, ...]) -> None:
         if _has_entries(node, len(path)):
             owner = node
             if isinstance(node, Stateful):
                 node = self._states[path] = node.state_dict()
-            if self._source is not None and is_optimizer_state(node):
-                make_room(owner, node, path, self._source())
+            if is_optimizer_state(node):
+                self._optimizers += (".".join((*path, "state", "")),)
+                if self._source is not None:
+                    make_room(owner, node, path, self._source())
             for key, child in _children(node):
                 self._add(child, (*path, str(key)))
             return

@@ -33,23 +33,64 @@ def wait_until_done(started: Started, seconds: float = float("inf")) -> bool:
     return True
 
 
-class Work(dist.Work):
-    """Gives `result` once `started` is done and `finish` has been called.
+class Outcome:
+    """A call and the step that ends it, such as a copy into a strided tensor.
 
-    With no `started`, it is done from the outset.
+    Whoever first sees that the call is done takes that step.
     """
+
+    def __init__(
+        self,
+        started: Started,
+        finish: Callable[[], object] | None,
+        explain: Callable[[Exception], None] | None = None,
+    ) -> None:
+        """`explain` may add a note to the call's error."""
+        self._started = started
+        self._finish = finish
+        self._explain = explain
+        self._settled = False
+        self._error: Exception | None = None
+        self._lock = threading.Lock()
+
+    def _settle(self) -> bool:
+        with self._lock:
+            if not self._settled:
+                try:
+                    self._started.wait()
+                    if self._finish is not None:
+                        self._finish()
+                except Exception as error:
+                    self._error = error
+                    if self._explain is not None:
+                        self._explain(error)
+                self._settled, self._finish = True, None
+        return True
+
+    def is_done(self) -> bool:
+        return self._started.is_done() and self._settle()
+
+    def wait_for(self, seconds: float, /) -> bool:
+        return self._started.wait_for(seconds) and self._settle()
+
+    def wait(self) -> None:
+        wait_until_done(self)
+        if self._error is not None:
+            raise self._error
+
+
+class Work(dist.Work):
+    """Gives `result` once `started` is done, or with none, from the outset."""
 
     def __init__(
         self,
         result: list[torch.Tensor],
         started: Started | None = None,
-        finish: Callable[[], object] | None = None,
         source: Callable[[], int] | None = None,
     ) -> None:
         super().__init__()
         self._result = result
         self._started = started
-        self._finish = finish
         self._source = source
         self._future: Future[list[torch.Tensor]] | None = None
         self._lock = threading.Lock()
@@ -63,20 +104,13 @@ class Work(dist.Work):
                 f"the call timed out after {timeout}, and is still under way"
             )
         self._started.wait()
-        with self._lock:
-            if self._finish is not None:
-                self._finish()
-                self._finish = None
         return True
 
     def synchronize(self) -> None:
         self.wait()
 
     def is_completed(self) -> bool:
-        if self._started is not None and not self._started.is_done():
-            return False
-        self.exception()  # Finishes it.
-        return True
+        return self._started is None or self._started.is_done()
 
     def exception(self) -> Error | None:
         try:
@@ -118,16 +152,16 @@ class Work(dist.Work):
             complete()
         else:
             # A thread each, since a future's callback may wait for another.
-            _Completer(target=complete, daemon=True).start()
+            Helper(target=complete, daemon=True).start()
         return future
 
 
-class _Completer(threading.Thread):
-    pass
+class Helper(threading.Thread):
+    """A thread that ends once its group's calls are done."""
 
 
-def join_completers() -> None:
+def join_helpers() -> None:
     """Python must not exit while one is inside PyTorch. Calls must be done."""
     for thread in threading.enumerate():
-        if isinstance(thread, _Completer):
+        if isinstance(thread, Helper):
             thread.join()
