@@ -103,7 +103,7 @@ struct SaveOptions {
 //  - InvalidArgument for a Partial tensor (Redistribute it first), for C128,
 //    for a name or metadata that is reserved or not UTF-8, and for tensors that
 //    are not what the mapping makes of the originals.
-//  - AlreadyExists if the directory holds another program's checkpoint.
+//  - AlreadyExists if the directory holds another program's safetensors.
 //  - Unimplemented if it holds a later version of the format.
 //  - FailedPrecondition if another save to it is under way, or if the file
 //    system cannot replace the checkpoint there. No data has been written.

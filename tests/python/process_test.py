@@ -180,7 +180,7 @@ def test_the_command(tmp_path):
 
 def check_failing_with_a_send_under_way(rank):
     if rank == 1:
-        with pytest.raises(shardkit.Error, match="still under way"):
+        with pytest.raises(shardkit.Error, match="under way, after KeyError"):
             dist.barrier()
         return
     with pytest.raises(KeyError):

@@ -168,7 +168,10 @@ class Group:
         finally:
             self._prune()
             if self._in_flight and self._process == os.getpid():
-                self.native.abort("it left with a call still under way")
+                reason = "it left with a call still under way"
+                if (error := sys.exception()) is not None:
+                    reason += f", after {error!a:.500}"
+                self.native.abort(reason)
                 for call in self._in_flight:
                     wait_until_done(call.work)
             self._in_flight, self._last_started = [], None

@@ -173,6 +173,30 @@ std::optional<absl::StatusOr<Catalog>> OpenSafetensors(
   return OpenOtherSafetensors(directory, names, indexes);
 }
 
+// Beside the safetensors of `catalog`. Models are often published in both
+// formats, as "model.safetensors" and "pytorch_model.bin", and that is no news.
+void WarnOfTorchFiles(const FileNames& names, Catalog& catalog) {
+  if (std::any_of(names.begin(), names.end(), IsDcpDataName)) {
+    catalog.warnings.emplace_back(
+        "the directory's .distcp files are left out, as it has safetensors "
+        "too; to read them, pass the path of their .metadata");
+  }
+  std::set<std::string> twins;
+  for (const StoredFile& file : catalog.files) {
+    const std::string stem = WeightsName(file.name).stem;
+    twins.insert({stem, "pytorch_" + stem});
+  }
+  const FileNames others = SelectNames(names, [&](const std::string& name) {
+    return IsTorchName(name) && !IsTrainerFile(name) &&
+           twins.count(WeightsName(name).stem) == 0;
+  });
+  if (others.empty()) return;
+  catalog.warnings.push_back(absl::StrCat(
+      "any weights in ", QuoteSome(others),
+      " are left out, as the directory has safetensors too; to read such a "
+      "file, pass its own path"));
+}
+
 absl::Status ExplainAbsence(const FileNames& names) {
   for (const std::string& name : names) {
     if (IsTorchName(name)) {
@@ -247,18 +271,13 @@ absl::StatusOr<Catalog> OpenDirectory(const std::string& directory) {
                               UncommittedFiles(directory, save));
     if (!files.empty()) return NotYetSaved(save);
   }
-  const bool has_distcp =
-      std::any_of(names.begin(), names.end(), IsDcpDataName);
   if (auto catalog = OpenSafetensors(directory, names)) {
-    if (catalog->ok() && has_distcp) {
-      (*catalog)->warnings.emplace_back(
-          "the directory's .distcp files are left out, as it has safetensors "
-          "too; to read them, pass the path of their .metadata");
-    }
+    if (catalog->ok()) WarnOfTorchFiles(names, **catalog);
     return *std::move(catalog);
   }
   if (!saves.empty()) return NotYetSaved(saves.front());
-  if (has_distcp || HasName(names, kDcpMetadataName) ||
+  if (HasName(names, kDcpMetadataName) ||
+      std::any_of(names.begin(), names.end(), IsDcpDataName) ||
       std::any_of(names.begin(), names.end(), IsDcpRankMetadataName)) {
     return OpenDistributed(directory, names);
   }

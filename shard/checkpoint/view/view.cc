@@ -29,6 +29,11 @@ absl::StatusOr<std::shared_ptr<CheckpointView>> ViewOver(
       absl::StrAppend(&message, "; ", Quote(name), " is ", kind,
                       ", which cannot be read");
     }
+    if (absl::StrContains(message, "has been given no value")) {
+      message +=
+          "; numbers come from the top level of config.json, or from "
+          "WithNumbers (--set)";
+    }
     return Invalid("mapping ", Quote(base->path), ": ", message);
   }
   if (!lowered.ok()) return lowered.status();

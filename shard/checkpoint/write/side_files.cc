@@ -95,6 +95,11 @@ absl::Status CopySideFile(const std::string& from, const std::string& to,
   return out.Commit();
 }
 
+bool HaveOneConfig(const std::string& one, const std::string& other) {
+  return ReadSmallFile(one + "/config.json", kMaxSideFileBytes) ==
+         ReadSmallFile(other + "/config.json", kMaxSideFileBytes);
+}
+
 }  // namespace
 
 absl::StatusOr<SideFiles> CopySideFiles(const std::string& from,
@@ -137,6 +142,14 @@ absl::StatusOr<SideFiles> CopySideFiles(const std::string& from,
   if (kept_config && dtype) {
     lines.push_back(absl::StrCat(
         "the dtype in that config.json was not set to ", DTypeName(*dtype)));
+  } else if (kept_config && !HaveOneConfig(from, to)) {
+    lines.emplace_back(
+        "that config.json differs from the input's; check its dtype");
+  } else if (dtype && BitWidth(*dtype) < 16 &&
+             std::count(copied.begin(), copied.end(), "config.json") > 0) {
+    lines.emplace_back(
+        "transformers builds no model in 8 bits, so pass it a wider `dtype` "
+        "than that of config.json");
   }
   return SideFiles{std::move(copied), std::move(lines)};
 }

@@ -75,6 +75,18 @@ struct CompareResult {
   std::string contents;  // Of the first, as FormatContents gives them.
 };
 
+// The names of the plain values that both have, and that differ.
+std::vector<std::string> UnequalValues(const Checkpoint& a,
+                                       const Checkpoint& b) {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : a.values()) {
+    const auto other = b.values().find(name);
+    if (other != b.values().end() && !(other->second == value))
+      names.push_back(name);
+  }
+  return names;
+}
+
 absl::Status Compare(const CompareJob& job, CompareResult& result) {
   const auto open = [&](const std::string& path,
                         const MappingOptions& mapping) {
@@ -87,6 +99,12 @@ absl::Status Compare(const CompareJob& job, CompareResult& result) {
   };
   SHARDKIT_ASSIGN_OR_RETURN(const Input a, open(job.paths[0], job.mapping));
   SHARDKIT_ASSIGN_OR_RETURN(const Input b, open(job.paths[1], {}));
+  if (const auto names = UnequalValues(a.checkpoint, b.checkpoint);
+      !names.empty()) {
+    result.warnings.push_back("only tensors count, but these values differ: " +
+                              internal::QuoteSome(names));
+    Warn(kCompareCommand, result.warnings.back());
+  }
   result.contents = FormatContents(a.checkpoint);
   ProgressBar bar(TotalBytes(a.checkpoint));
   CompareOptions options = job.options;

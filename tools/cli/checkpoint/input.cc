@@ -34,8 +34,16 @@ absl::StatusOr<Checkpoint> OnlyTheModel(const Checkpoint& whole) {
                       Mapping::Others::kDrop));
   SHARDKIT_ASSIGN_OR_RETURN(Checkpoint model, whole.Mapped(mapping));
   if (!model.tensors().empty()) return model;
+  std::set<std::string> prefixes;
+  for (const auto& [name, type] : whole.tensors())
+    prefixes.insert(name.substr(0, name.find('.')));
   return Invalid(
-      "--model-only finds no tensor whose name starts with \"model.\"");
+      "--model-only finds no tensor whose name starts with \"model.\", but "
+      "only with ",
+      internal::QuoteSome(
+          std::vector<std::string>(prefixes.begin(), prefixes.end())),
+      "; for another prefix, use --map with ",
+      R"({"rules": [{"from": "PREFIX.{x*}", "to": "{x*}"}], "others": "drop"})");
 }
 
 // Each step that succeeds replaces `checkpoint`, and keeps its warnings.
@@ -43,6 +51,11 @@ absl::Status ApplyMappingOptions(const Command& command,
                                  const MappingOptions& options,
                                  Checkpoint& checkpoint) {
   if (options.model_only) {
+    if (checkpoint.tensors().count("lm_head.weight") > 0) {
+      Warn(command,
+           "--model-only drops \"lm_head.weight\"; this looks like a model "
+           "already, rather than a trainer's checkpoint");
+    }
     SHARDKIT_ASSIGN_OR_RETURN(checkpoint, OnlyTheModel(checkpoint));
   }
   if (!options.map && !options.dtype) return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
@@ -19,6 +20,11 @@ std::string DescribeObject(PickleRef object) {
   // The legacy format has an id for the class of a module.
   if (type.is(PickleKind::kPersistentId)) type = type[0][1];
   return "an object of class " + GlobalName(type);
+}
+
+// Other objects are seldom missed, but these look like data to their owner.
+bool IsFromNumPy(PickleRef object) {
+  return absl::StartsWith(object.callee().module(), "numpy.");
 }
 
 // Goes through a pickle depth first, with a stack of its own.
@@ -41,7 +47,9 @@ class StateLister {
                      "model's state_dict()");
     }
     while (!path_.empty()) SHARDKIT_RETURN_IF_ERROR(Advance());
+    std::vector<std::string> from_numpy;
     for (Skipped& skipped : skipped_) {
+      if (IsFromNumPy(skipped.object)) from_numpy.push_back(skipped.name);
       if (!HidesTensor(skipped.object)) continue;
       state_.tensors.try_emplace(
           std::move(skipped.name),
@@ -49,6 +57,11 @@ class StateLister {
                           ? DescribeObject(skipped.object) +
                                 " with tensors in it"
                           : "a tensor under a key that is not a plain value"});
+    }
+    if (!from_numpy.empty()) {
+      state_.warnings.push_back(absl::StrCat(
+          "NumPy's arrays and scalars are left out: ", QuoteSome(from_numpy),
+          "; in PyTorch, save tensors or Python's numbers instead"));
     }
     return std::move(state_);
   }

@@ -197,6 +197,15 @@ TEST_F(Directories, WeightsThatAreLeftOutAreNamed) {
   EXPECT_THAT(WarningsOf(path_), ElementsAre(Says("model-00002-of-00003")));
 }
 
+TEST_F(Directories, TorchFilesBesideSafetensorsAreReportedUnlessTwins) {
+  PutModel({"model.safetensors"});
+  PutModel({"pytorch_model.bin", "model.pt", "optimizer.pt"});
+  EXPECT_THAT(WarningsOf(path_), IsEmpty());
+  PutModel({"mm_projector.bin"});
+  EXPECT_THAT(WarningsOf(path_),
+              ElementsAre(Says("mm_projector.bin", "its own path")));
+}
+
 TEST_F(Directories, AnAbsentRankOfPyTorchsIsReported) {
   PutRankFile(RankFile(0), "a");
   PutRankFile(RankFile(3), "d");
@@ -290,7 +299,8 @@ TEST_F(Directories, TorchFilesAreChosenByName) {
   EXPECT_THAT(WarningsOf(path_), ElementsAre(Says("mm_projector.bin")));
   PutIndex("pytorch_model.bin.index.json", {"mm_projector.bin"});
   EXPECT_THAT(Open(), Fails(kDataLoss, "pytorch_model.bin\"", "stale"));
-  ExpectQuiet(PutModel({"any.safetensors"}, 4));
+  EXPECT_TRUE(Holds(path_, PutModel({"any.safetensors"}, 4)));
+  EXPECT_THAT(WarningsOf(path_), ElementsAre(Says("pytorch_model.bin")));
 }
 
 }  // namespace

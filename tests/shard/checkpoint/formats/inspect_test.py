@@ -60,6 +60,17 @@ class InspectTest(unittest.TestCase):
                 | {"t": [1], "b": {"bytes": "00ff"}, "n": {"float": "nan"}},
             )
 
+    def test_what_is_from_numpy_is_named(self) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "state.pt")
+            with zipfile.ZipFile(path, "w") as archive:
+                archive.writestr(
+                    "state/data.pkl",
+                    b"\x80\x02}X\x04\0\0\0best"
+                    b"cnumpy._core.multiarray\nscalar\n)Rs.",
+                )
+            self.assertRegex(inspect(path).stderr, 'NumPy.*left out: "best"')
+
     def test_text_is_safe_and_short(self) -> None:
         state = {"\x1b[2J": "\x1b\n", "long": list(range(100_000))}
         text = inspect_saved(state).stdout

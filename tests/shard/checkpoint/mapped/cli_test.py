@@ -2,11 +2,13 @@
 
 import json
 import os
+import pickle
 import shutil
 import struct
 import subprocess
 import tempfile
 import unittest
+import zipfile
 from pathlib import Path
 
 SHARDKIT = Path("tools/shardkit").absolute()
@@ -147,7 +149,27 @@ class MappedCommandsTest(unittest.TestCase):
         )
         self.shardkit("compare in out.safetensors --model-only")
         result = self.shardkit("convert out.safetensors x --model-only", 1)
-        self.assertIn("finds no tensor", result.stderr)
+        self.assertRegex(result.stderr, 'finds no tensor.*"freq", "k".*--map')
+        write("hf.safetensors", MODEL | {"lm_head.weight": MODEL["model.q"]})
+        result = self.shardkit("convert hf.safetensors y --model-only")
+        self.assertIn("looks like a model already", result.stderr)
+
+    def test_a_config_that_may_not_fit_the_weights_is_mentioned(self):
+        text = self.shardkit("convert in out --dtype=F8_E4M3").stdout
+        self.assertIn("pass it a wider `dtype`", text)
+        text = self.shardkit("convert in out --force").stdout
+        self.assertIn("differs from the input's", text)
+        self.shardkit("convert in same")
+        text = self.shardkit("convert in same --force").stdout
+        self.assertNotIn("differs", text)
+
+    def test_compare_mentions_values_that_differ(self):
+        for step in (1, 2):
+            with zipfile.ZipFile(f"{step}.pt", "w") as archive:
+                state = {"step": step, "same": 0}
+                archive.writestr("state/data.pkl", pickle.dumps(state, 2))
+        result = self.shardkit("compare 1.pt 2.pt")
+        self.assertRegex(result.stderr, 'values differ: "step"\n')
 
     def test_side_files(self):
         Path("blob").write_text("words")
