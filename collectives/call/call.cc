@@ -124,7 +124,7 @@ absl::StatusOr<bool> Call::Run() {
 absl::StatusOr<bool> Call::AgreeAndMove(const absl::Status& problem) {
   Agreement& agreement = context_.agreement;
   const bool accepts_single_copy =
-      engine_.needs_only_the_vote() ||
+      !JudgesCopies() ||
       context_.copy_trials.AcceptsSingleCopy(digest_[0] ^ pairs_);
   SHARDKIT_ASSIGN_OR_RETURN(
       const Agreement::Verdict verdict,
@@ -145,9 +145,15 @@ absl::StatusOr<bool> Call::AgreeAndMove(const absl::Status& problem) {
   return true;
 }
 
+// A rank that only sends would always prefer the ring, which lets it leave
+// before its data has arrived.
+bool Call::JudgesCopies() const {
+  return !engine_.needs_only_the_vote() && totals_.bytes_received > 0;
+}
+
 absl::Status Call::Move(bool single_copy) {
   Channel& channel = *context_.channel;
-  if (engine_.needs_only_the_vote()) return engine_.Run(channel, false);
+  if (!JudgesCopies()) return engine_.Run(channel, single_copy);
   const Stopwatch stopwatch;
   absl::Status moved = engine_.Run(channel, single_copy);
   context_.copy_trials.Record(digest_[0] ^ pairs_, single_copy,

@@ -79,6 +79,8 @@ class Call {
   absl::Status Bind();
   absl::Status StartRun();
   absl::StatusOr<bool> AgreeAndMove(const absl::Status& problem);
+  // Whether this rank takes part in the trials of the single copy.
+  bool JudgesCopies() const;
   absl::Status Move(bool single_copy);
   void Describe(Signature& signature) const;
   TensorAccess& access() { return staging_ != nullptr ? *staging_ : host_; }
