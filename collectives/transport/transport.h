@@ -30,9 +30,9 @@ enum class Lane : uint8_t {
   kReceipt,
 };
 
-// The most payload in a vote over the network. Votes have no receipts, so each
-// must leave at once.
-inline constexpr int64_t kNetworkVotePayloadBytes = 16 << 10;
+// The most payload in a vote. Over the network votes have no receipts, so each
+// must leave at once. On one host, a longer message may gain by a single copy.
+inline constexpr int64_t kVotePayloadBytes = 16 << 10;
 
 // What a vote may hold besides its payload.
 inline constexpr int64_t kVoteOverheadBytes = 640;
@@ -112,8 +112,8 @@ class Channel {
   virtual int64_t chunk_bytes() const = 0;
 
   // The most payload in one vote, which is also the same on every member.
-  virtual int64_t vote_payload_bytes() const {
-    return std::min(kNetworkVotePayloadBytes, chunk_bytes());
+  int64_t vote_payload_bytes() const {
+    return std::min(kVotePayloadBytes, chunk_bytes());
   }
 
   // For reports to the user.

@@ -21,12 +21,9 @@ namespace {
 // Small enough to stay in the cache between its writer and its reader.
 constexpr int64_t kSharedChunkBytes = 256 << 10;
 
-// The most that one rank's votes carry to all its neighbours together.
-constexpr int64_t kSharedVoteBytes = 128 << 10;
-
 // Where things lie in each member's segment; see Link.
 //
-// A group that spans hosts uses TCP's sizes of message and vote throughout,
+// A group that spans hosts uses TCP's size of message throughout,
 // since all addends must be cut alike. The sizes stand even if a pair later
 // falls back to TCP, since the other members do not hear of that.
 struct SegmentShape {
@@ -34,15 +31,11 @@ struct SegmentShape {
       : neighbours(static_cast<int64_t>(count)) {
     ring.slot_bytes = options.chunk_bytes;
     ring.slots = options.window;
-    vote_payload = kNetworkVotePayloadBytes;
     if (one_host) {
       ring.slot_bytes = std::min(ring.slot_bytes, kSharedChunkBytes);
       ring.slots *= options.window;
-      const int64_t share =
-          kSharedVoteBytes / std::max<int64_t>(neighbours - 1, 1);
-      vote_payload = std::max(vote_payload, share / kApartBytes * kApartBytes);
     }
-    vote_payload = std::min(vote_payload, ring.slot_bytes);
+    vote_payload = std::min(kVotePayloadBytes, ring.slot_bytes);
     ring.slots = std::min(ring.slots, kMaxRingSlots);
     ring.offset = CellsOffset(neighbours);
   }
@@ -117,8 +110,6 @@ class SameHostChannel final : public Channel {
   int routes_version() const override { return fallbacks_.load(); }
 
   int64_t chunk_bytes() const override { return shape_.ring.slot_bytes; }
-
-  int64_t vote_payload_bytes() const override { return shape_.vote_payload; }
 
   bool SharesMemoryWith(int peer) const override {
     return peers_[peer].index.load(std::memory_order_relaxed) >= 0;
