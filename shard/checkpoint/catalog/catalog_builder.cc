@@ -104,8 +104,7 @@ size_t CatalogBuilder::ListFile(StoredFile file) {
 absl::Status CatalogBuilder::AddTorchState(size_t file, TorchState state) {
   for (auto& [name, tensor] : state.tensors) {
     if (!tensor.unsupported.empty()) {
-      if (!IsElsewhere(name, file))
-        AddUnsupported(name, std::move(tensor.unsupported));
+      if (!IsElsewhere(name, file)) AddUnsupported(name, tensor.unsupported);
       continue;
     }
     StoredShard shard = {Box::Whole(tensor.shape), file, tensor.position,

@@ -157,7 +157,7 @@ class DcpJoiner {
       builder_.AddWholeTensor(name, entry.dtype, entry.shape,
                               std::move(shards));
     } else {
-      builder_.AddUnsupported(name, std::move(unsupported));
+      builder_.AddUnsupported(name, unsupported);
     }
     return absl::OkStatus();
   }
