@@ -107,16 +107,21 @@ absl::StatusOr<Catalog> FollowOneOf(const std::string& directory,
   return FollowIndex(directory, names, choice[0]);
 }
 
+// Goes by their names alone.
+bool IsIndexOfAny(const std::string& index, const FileNames& files) {
+  const WeightsName model = ModelOfIndex(index);
+  return std::any_of(files.begin(), files.end(), [&](const std::string& file) {
+    return WeightsName(file).IsOfSameModel(model);
+  });
+}
+
 absl::StatusOr<Catalog> JoinChosenFiles(const std::string& directory,
                                         const FileNames& names,
                                         const FileNames& files) {
   SHARDKIT_ASSIGN_OR_RETURN(Catalog catalog, JoinFiles(directory, files));
   WarnOfOtherWeights(names, kNotUsual, catalog);
   for (const std::string& index : SelectNames(names, IsIndexName)) {
-    const WeightsName model = ModelOfIndex(index);
-    if (std::any_of(files.begin(), files.end(), [&](const std::string& file) {
-          return WeightsName(file).IsOfSameModel(model);
-        })) {
+    if (IsIndexOfAny(index, files)) {
       SHARDKIT_RETURN_IF_ERROR(CheckAgainstIndex(index, catalog));
     }
   }
@@ -236,12 +241,7 @@ absl::StatusOr<Catalog> OpenTorchFiles(const std::string& directory,
   if (files.empty()) return ExplainAbsence(names);
   const WeightsName model(files.front());
   for (const std::string& index : SelectNames(names, IsIndexName)) {
-    const WeightsName indexed = ModelOfIndex(index);
-    if (std::any_of(files.begin(), files.end(), [&](const std::string& file) {
-          return WeightsName(file).IsOfSameModel(indexed);
-        })) {
-      return FollowIndex(directory, names, index);
-    }
+    if (IsIndexOfAny(index, files)) return FollowIndex(directory, names, index);
   }
   for (const std::string& file : files) {
     if (WeightsName(file).IsOfSameModel(model)) continue;

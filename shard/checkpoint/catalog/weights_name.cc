@@ -112,12 +112,6 @@ bool HasName(const FileNames& names, const std::string& name) {
   return std::binary_search(names.begin(), names.end(), name);
 }
 
-std::string QuoteAll(const std::vector<std::string>& names) {
-  return absl::StrJoin(names, ", ", [](std::string* out, const auto& name) {
-    *out += Quote(name);
-  });
-}
-
 WeightsName::WeightsName(absl::string_view name) {
   const absl::string_view body = name.substr(0, name.rfind('.'));
   extension = std::string(name.substr(body.size()));

@@ -17,9 +17,6 @@ using FileNames = std::vector<std::string>;  // Sorted.
 
 bool HasName(const FileNames& names, const std::string& name);
 
-// Each in quotes, with commas between.
-std::string QuoteAll(const std::vector<std::string>& names);
-
 template <typename Predicate>
 FileNames SelectNames(const FileNames& names, Predicate predicate) {
   FileNames selected;

@@ -102,12 +102,17 @@ std::string Quote(absl::string_view text) {
                       "\"");
 }
 
-std::string QuoteSome(absl::Span<const std::string> texts) {
-  constexpr size_t kListed = 50;
+std::string QuoteAll(absl::Span<const std::string> texts) {
   std::string list;
-  for (const std::string& text : texts.subspan(0, kListed)) {
+  for (const std::string& text : texts) {
     absl::StrAppend(&list, list.empty() ? "" : ", ", Quote(text));
   }
+  return list;
+}
+
+std::string QuoteSome(absl::Span<const std::string> texts) {
+  constexpr size_t kListed = 50;
+  std::string list = QuoteAll(texts.subspan(0, kListed));
   if (texts.size() > kListed)
     absl::StrAppend(&list, " and ", texts.size() - kListed, " more");
   return list;

@@ -22,7 +22,10 @@ std::string Escape(absl::string_view text, size_t limit = 1024);
 // Escape, in double quotes.
 std::string Quote(absl::string_view text);
 
-// The first 50 or so, each quoted, with commas and a count of the rest.
+// Each quoted, with commas between.
+std::string QuoteAll(absl::Span<const std::string> texts);
+
+// The same for the first 50, with a count of the rest.
 std::string QuoteSome(absl::Span<const std::string> texts);
 
 // A JSON string, with the same invisible characters as \uXXXX. A byte that is

@@ -22,6 +22,7 @@
 #include "shardkit/shard/checkpoint/view/request.h"
 #include "shardkit/shard/checkpoint/view/tensor_reader.h"
 #include "shardkit/shard/checkpoint/view/view.h"
+#include "shardkit/shard/internal/agree.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/check_locals.h"
 #include "shardkit/shard/internal/describe.h"
@@ -101,8 +102,7 @@ class Load {
   };
 
   absl::Status Agree(const absl::Status& own, Describe describe) const {
-    return group_.communicator().Run(
-        operation_, [&](Exchange&) { return own; }, describe);
+    return DoAndAgree(group_, operation_, [&] { return own; }, describe);
   }
 
   absl::Status OpenView() {

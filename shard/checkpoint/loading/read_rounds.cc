@@ -74,10 +74,6 @@ ReadRounds::ReadRounds(const std::map<int, Demand>& shared,
   DealNextShard();
 }
 
-int64_t ReadRounds::RoomFor(const Box& slab, DType dtype) {
-  return DivideUp(slab.num_elements() * (BitWidth(dtype) / 8), 64) * 64;
-}
-
 void ReadRounds::DealNextShard() {
   for (; !done(); ++tensor_, next_shard_ = 0) {
     const StoredTensor& stored = tensor_->second.tensor();

@@ -59,8 +59,6 @@ class ReadRounds {
   ReadRounds(const std::map<int, Demand>& shared,
              const std::vector<GlobalRank>& ranks, int64_t round_bytes);
 
-  static int64_t RoomFor(const Box& slab, DType dtype);
-
   bool done() const { return tensor_ == shared_.end(); }
   Round Next();
 

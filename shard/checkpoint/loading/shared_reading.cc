@@ -5,6 +5,8 @@
 
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/shard/checkpoint/read/slabs.h"
+#include "shardkit/shard/internal/agree.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/spec/tiling.h"
 
@@ -69,9 +71,8 @@ absl::Status SharedReading::Plan() {
   SHARDKIT_ASSIGN_OR_RETURN(const TensorView hosts, TensorView::Of(hosts_));
   SHARDKIT_RETURN_IF_ERROR(group_.AllReduce(hosts));
 
-  absl::Status joined = CatchExceptions([&] { return JoinHost(); });
-  SHARDKIT_RETURN_IF_ERROR(group.Run(
-      operation_, [&](Exchange&) { return joined; }, [](Signature&) {}));
+  SHARDKIT_RETURN_IF_ERROR(
+      DoAndAgree(group_, operation_, [&] { return JoinHost(); }));
   group.NextOccasion();
   return absl::OkStatus();
 }
@@ -173,7 +174,7 @@ absl::Status SharedReading::ReadRound(Round& round) {
       SHARDKIT_RETURN_IF_ERROR(
           reader_.ReadSlab(NameOf(source), window.box, slab));
       round.from.emplace_back(slab);
-      unused += ReadRounds::RoomFor(window.box, stored.dtype);
+      unused += RoomFor(window.box, stored.dtype);
     }
   }
   for (const size_t index : targets) {

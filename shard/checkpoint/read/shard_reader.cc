@@ -11,7 +11,6 @@
 #include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/byte_runs.h"
 #include "shardkit/shard/checkpoint/read/strided_reader.h"
-#include "shardkit/shard/spec/tiling.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tensor/kernels/byte_view.h"
 
@@ -227,24 +226,6 @@ absl::Status ShardReader::Read(const std::string& name,
         return Annotate(part.ok() ? Copy(data, *part) : part.status(),
                         "tensor ", Quote(name));
       });
-}
-
-absl::Status ShardReader::ReadLocals(const std::string& name,
-                                     const Layout& layout, GlobalRank rank,
-                                     absl::Span<const Tensor> locals) {
-  const Tiling& tiling = layout.tiling();
-  std::vector<Box> boxes;
-  std::vector<TensorView> outs;
-  for (const Holding& holding : tiling.HoldingsOf(rank)) {
-    const Tile& tile = tiling.tiles[holding.tile];
-    const Holder& holder = tiling.HoldersOf(tile)[holding.position];
-    const absl::StatusOr<Tensor> out =
-        locals[holder.local].Slice({holder.local_offsets, tile.box.sizes});
-    if (!out.ok()) return Annotate(out.status(), "tensor ", Quote(name));
-    boxes.push_back(tile.box);
-    outs.emplace_back(*out);
-  }
-  return Read(name, boxes, outs);
 }
 
 absl::Status ShardReader::ReadSlab(const std::string& name, const Box& slab,

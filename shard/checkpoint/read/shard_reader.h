@@ -9,11 +9,9 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "shardkit/base/rank.h"
 #include "shardkit/shard/checkpoint/catalog/catalog.h"
 #include "shardkit/shard/checkpoint/read/block_reader.h"
 #include "shardkit/shard/checkpoint/read/slabs.h"
-#include "shardkit/shard/spec/layout.h"
 #include "shardkit/tensor/box.h"
 #include "shardkit/tensor/tensor.h"
 
@@ -36,11 +34,6 @@ class ShardReader {
   // Fills each of `outs`, on any device, with the box at the same position.
   absl::Status Read(const std::string& name, absl::Span<const Box> boxes,
                     absl::Span<const TensorView> outs);
-
-  // Fills a rank's local tensors with the tensor's value, even if the layout is
-  // Partial.
-  absl::Status ReadLocals(const std::string& name, const Layout& layout,
-                          GlobalRank rank, absl::Span<const Tensor> locals);
 
   // Passes on a box of any size as slabs: contiguous pieces of a few MiB, in
   // row-major order. The data of each is valid during its call.

@@ -58,6 +58,12 @@ Dims SlabSizes(const Box& box, DType dtype, int64_t limit_bytes) {
   return sizes;
 }
 
+int64_t RoomFor(const Box& box, DType dtype) {
+  constexpr int64_t kLine = 64;
+  const int64_t bytes = ElementsToBytes(box.num_elements(), BitWidth(dtype));
+  return (bytes + kLine - 1) / kLine * kLine;
+}
+
 bool NextSlab(const Box& box, const Dims& sizes, Box& slab) {
   for (int dim = box.ndim() - 1; dim >= 0; --dim) {
     slab.offsets[dim] += slab.sizes[dim];

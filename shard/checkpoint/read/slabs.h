@@ -30,6 +30,9 @@ Box BoundsOf(absl::Span<const Box> boxes);
 // dimensions and whole in its inner ones. A slab never ends inside a byte.
 Dims SlabSizes(const Box& box, DType dtype, int64_t limit_bytes);
 
+// The bytes that a box takes in a buffer where each starts on a cache line.
+int64_t RoomFor(const Box& box, DType dtype);
+
 // Moves `slab` on through `box` in row-major order. Returns false at the end.
 bool NextSlab(const Box& box, const Dims& sizes, Box& slab);
 

@@ -9,26 +9,17 @@
 
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
+#include "shardkit/shard/checkpoint/read/slabs.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/mapping/apply.h"
 #include "shardkit/shard/plan/mapped_move.h"
 
 namespace shardkit::internal {
-namespace {
-
-// The room that a slab takes in the buffer, so that the next one is aligned.
-int64_t RoomFor(const GatherRounds::Slab& slab) {
-  constexpr int64_t kLineBits = 512;
-  const int64_t bits = slab.box.num_elements() * BitWidth(slab.tensor->dtype);
-  return (bits + kLineBits - 1) / kLineBits * (kLineBits / 8);
-}
-
-}  // namespace
 
 absl::Status Gatherer::AllocateSlabs() {
   int64_t total = 0;
   for (const GatherRounds::Slab& slab : turn_->slabs)
-    total += RoomFor(slab) * (1 + slab.tensor->copies);
+    total += RoomFor(slab.box, slab.tensor->dtype) * (1 + slab.tensor->copies);
   if (buffer_.num_bytes() < total) {
     buffer_ = Tensor();
     SHARDKIT_ASSIGN_OR_RETURN(buffer_, Tensor::Empty(DType::kU8, {total}));
@@ -37,7 +28,8 @@ absl::Status Gatherer::AllocateSlabs() {
   for (const GatherRounds::Slab& slab : turn_->slabs) {
     SHARDKIT_ASSIGN_OR_RETURN(const Shape shape, Shape::Create(slab.box.sizes));
     copies_.emplace_back();
-    for (int i = 0; i <= slab.tensor->copies; ++i, next += RoomFor(slab)) {
+    const int64_t room = RoomFor(slab.box, slab.tensor->dtype);
+    for (int i = 0; i <= slab.tensor->copies; ++i, next += room) {
       SHARDKIT_ASSIGN_OR_RETURN(
           TensorView view, TensorView::Create(next, slab.tensor->dtype, shape));
       (i == 0 ? slabs_ : copies_.back()).push_back(std::move(view));

@@ -29,8 +29,7 @@ absl::StatusOr<LoweredMapping> LowerForSaving(const TensorTypes& given,
       !given.empty()) {
     return Invalid(
         "a `mapping` runs backwards, so it needs the original names, shapes "
-        "and "
-        "dtypes; give the checkpoint that was loaded as `like`, or else "
+        "and dtypes; give the checkpoint that was loaded as `like`, or else "
         "`originals`");
   }
   TensorTypes stored = options.originals.empty() ? given : options.originals;

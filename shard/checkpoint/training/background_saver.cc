@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/training/agree.h"
 #include "shardkit/shard/checkpoint/training/save_worker.h"
+#include "shardkit/shard/internal/agree.h"
 
 namespace shardkit {
 

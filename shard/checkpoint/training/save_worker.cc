@@ -9,7 +9,7 @@
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
 #include "shardkit/shard/checkpoint/io/file.h"
-#include "shardkit/shard/checkpoint/training/agree.h"
+#include "shardkit/shard/internal/agree.h"
 
 namespace shardkit::internal {
 

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/shard/checkpoint/read/slabs.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/check_locals.h"
 #include "shardkit/shard/internal/tensor_factory.h"
@@ -70,10 +71,8 @@ class Dealer {
   std::unordered_map<int, double> bits_;  // By rank.
 };
 
-// Each copy starts on a cache line.
-int64_t RoomFor(const Tensor& source) {
-  constexpr int64_t kLine = 64;
-  return (source.num_bytes() + kLine - 1) / kLine * kLine;
+int64_t RoomForCopy(const Tensor& source) {
+  return RoomFor(Box::Whole(source.shape()), source.dtype());
 }
 
 }  // namespace
@@ -92,7 +91,7 @@ absl::Status Snapshot::Take(const ProcessGroup& group,
     absl::StatusOr<Share> share = status.ok() ? dealer.Deal(*tensor) : status;
     if (!share.ok()) return AboutTensor(*name, share.status());
     for (const Tensor& source : share->sources) {
-      if (__builtin_add_overflow(bytes, RoomFor(source), &bytes)) {
+      if (__builtin_add_overflow(bytes, RoomForCopy(source), &bytes)) {
         return OutOfMemory();
       }
       from_device = from_device || !source.device().is_cpu();
@@ -111,7 +110,7 @@ absl::Status Snapshot::Take(const ProcessGroup& group,
           TensorView::Create(next, source.dtype(), source.shape()));
       SHARDKIT_RETURN_IF_ERROR(AboutTensor(*name, Copy(source, copy)));
       copies.push_back(Tensor::Borrow(copy));
-      next += RoomFor(source);
+      next += RoomForCopy(source);
     }
     tensors_.emplace_hint(
         tensors_.end(), *name,

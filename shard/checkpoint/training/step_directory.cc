@@ -10,9 +10,9 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
-#include "shardkit/shard/checkpoint/training/agree.h"
 #include "shardkit/shard/checkpoint/training/save_worker.h"
 #include "shardkit/shard/checkpoint/training/step_store.h"
+#include "shardkit/shard/internal/agree.h"
 
 namespace shardkit {
 

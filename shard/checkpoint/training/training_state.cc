@@ -14,7 +14,7 @@
 #include "shardkit/shard/checkpoint/catalog/take_state.h"
 #include "shardkit/shard/checkpoint/format/shardkit/stored_state.h"
 #include "shardkit/shard/checkpoint/read/shard_reader.h"
-#include "shardkit/shard/checkpoint/training/agree.h"
+#include "shardkit/shard/internal/agree.h"
 
 namespace shardkit {
 namespace {

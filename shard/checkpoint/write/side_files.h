@@ -18,7 +18,7 @@ inline constexpr int64_t kMaxSideFileBytes = 128 << 20;
 
 struct SideFiles {
   std::vector<std::string> copied;
-  std::vector<std::string> warnings;  // What was not copied, and why.
+  std::vector<std::string> warnings;  // What was not copied, or may not fit.
 };
 
 // Copies the side files at the top of the directory `from` into the directory

@@ -13,7 +13,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/shard/checkpoint/io/quoting.h"
@@ -247,9 +246,6 @@ std::string CompatibilityNote(const Checkpoint& input) {
 }
 
 absl::StatusOr<std::string> DescribeDryRun(const Job& job, const Input& input) {
-  const auto quote = [](std::string* out, const std::string& name) {
-    *out += Quote(name);
-  };
   Table table = {{"RESULT", "DTYPE", "SHAPE", "SOURCES"}};
   for (const auto& [name, sources] : input.checkpoint.Sources()) {
     const TensorType& type = input.checkpoint.tensors().at(name);
@@ -258,8 +254,7 @@ absl::StatusOr<std::string> DescribeDryRun(const Job& job, const Input& input) {
           LayoutOnRanks(job, name, type).status(), "tensor ", Quote(name)));
     }
     table.push_back({Quote(name), std::string(DTypeName(type.dtype)),
-                     type.shape.ToString(),
-                     absl::StrJoin(sources, ", ", quote)});
+                     type.shape.ToString(), internal::QuoteAll(sources)});
   }
   for (const std::string& name : input.dropped)
     table.push_back({"dropped", "", "", Quote(name)});

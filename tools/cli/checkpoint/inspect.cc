@@ -1,7 +1,6 @@
 #include <unistd.h>
 
 #include <cstddef>
-#include <iostream>
 #include <string>
 
 #include "shardkit/base/status_macros.h"
@@ -91,7 +90,7 @@ int RunInspect(absl::Span<const std::string> args) {
   const absl::StatusOr<Catalog> catalog = internal::OpenCatalog(paths->front());
   if (!catalog.ok()) return Failure(kInspectCommand, catalog.status());
   for (const std::string& warning : catalog->warnings)
-    std::cerr << "shardkit inspect: warning: " << warning << "\n";
+    Warn(kInspectCommand, warning);
   const absl::Status status =
       listing.verified ? Verify(*catalog) : absl::OkStatus();
   if (!status.ok()) return Failure(kInspectCommand, status);

@@ -1,5 +1,5 @@
-#ifndef SHARDKIT_SHARD_CHECKPOINT_TRAINING_AGREE_H_
-#define SHARDKIT_SHARD_CHECKPOINT_TRAINING_AGREE_H_
+#ifndef SHARDKIT_SHARD_INTERNAL_AGREE_H_
+#define SHARDKIT_SHARD_INTERNAL_AGREE_H_
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -23,4 +23,4 @@ inline absl::Status DoAndAgree(
 
 }  // namespace shardkit::internal
 
-#endif  // SHARDKIT_SHARD_CHECKPOINT_TRAINING_AGREE_H_
+#endif  // SHARDKIT_SHARD_INTERNAL_AGREE_H_
