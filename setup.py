@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -34,6 +35,15 @@ def find_python_headers() -> str:
     return folder
 
 
+def wants_cuda() -> bool:
+    """SHARDKIT_CUDA decides, or else whether there is a toolkit."""
+    wish = os.environ.get("SHARDKIT_CUDA", "")
+    if wish not in ("", "0", "1"):
+        sys.exit(f"SHARDKIT_CUDA is {wish!r}; expected 0 or 1")
+    has_toolkit = bool(shutil.which("nvcc") or os.environ.get("CUDA_HOME"))
+    return wish == "1" if wish else has_toolkit
+
+
 def build(package: Path, extension: Path, startup: list[str]) -> None:
     def bazel(*arguments: str) -> str:
         command = [str(ROOT / "tools/bazel"), *startup, *arguments]
@@ -43,6 +53,8 @@ def build(package: Path, extension: Path, startup: list[str]) -> None:
         f"--repo_env=SHARDKIT_PYTHON_INCLUDE={find_python_headers()}",
         f"--repo_env=SHARDKIT_PYBIND11_INCLUDE={pybind11.get_include()}",
     ]
+    if wants_cuda():
+        flags.append("--config=cuda")
     bazel("build", *flags, "//python/native:_native.so", "//tools:shardkit")
     built = Path(bazel("info", *flags, "bazel-bin"))
     copy_with_libraries(

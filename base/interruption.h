@@ -2,6 +2,7 @@
 #define SHARDKIT_BASE_INTERRUPTION_H_
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 
 namespace shardkit::internal {
 
@@ -20,6 +21,10 @@ class InterruptionScope {
 
   // Asks this thread's scope, if it has one.
   static bool CallerGivesUp();
+  static absl::Status Check() {
+    return CallerGivesUp() ? absl::AbortedError("it was interrupted")
+                           : absl::OkStatus();
+  }
 
  private:
   const absl::FunctionRef<bool()> give_up_;

@@ -10,6 +10,10 @@ namespace shardkit::internal {
 // fraction of the system clock's time. It may be low by a thousandth.
 class Stopwatch {
  public:
+  Stopwatch() = default;
+  explicit Stopwatch(uint64_t start) : start_(start) {}
+  uint64_t start() const { return start_; }
+
   std::chrono::nanoseconds Elapsed() const {
     const auto ticks = static_cast<int64_t>(Ticks() - start_);
     static const double nanoseconds_per_tick = MeasureTick();

@@ -2,6 +2,7 @@
 #define SHARDKIT_COLLECTIVES_GROUP_OPTIONS_H_
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "absl/time/time.h"
@@ -15,8 +16,9 @@ enum class TransportChoice : uint8_t {
   kTcp,
 };
 
-// Settings for forming a ProcessGroup. Subgroups inherit them. Timeouts must be
-// positive and may be infinite.
+// Settings for forming a ProcessGroup. Subgroups inherit them. Times must be
+// positive and may be infinite. The environment overrides them, as in
+// SHARDKIT_ARRIVAL_TIMEOUT=10m or SHARDKIT_NOTICE_AFTER=5s.
 struct GroupOptions {
   // One deadline for the whole of forming the group.
   absl::Duration setup_timeout = absl::Minutes(5);
@@ -38,7 +40,8 @@ struct GroupOptions {
   // Ranks may differ in this. See ProcessGroup::transports for the outcome.
   TransportChoice transport = TransportChoice::kAuto;
 
-  // Keeps apart groups that form through one store at the same time.
+  // Keeps apart groups that form through one store at the same time. It is also
+  // what ProcessGroup::name starts as.
   std::string name = "world";
 
   // Data travels in messages of at most this size: a multiple of 64, up to
@@ -48,6 +51,20 @@ struct GroupOptions {
   // How many messages a rank keeps in flight each way through scratch memory,
   // from 1 to 1024. A call's scratch is at most (2 * window + 4) * chunk_bytes.
   int window = 3;
+
+  // Whether ranks of one host may pass device data through CUDA IPC, rather
+  // than through host memory. Ranks may differ in this. SHARDKIT_DEVICE_RING=1
+  // or 0 in the environment overrides it. It is off because it has yet to run
+  // on a GPU.
+  bool device_ring = false;
+
+  // A call that has waited this long for other ranks says so, and again each
+  // time that its wait has doubled.
+  absl::Duration notice_after = absl::Seconds(30);
+
+  // Takes each notice, a line of text, in the place of standard error. It runs
+  // on the thread that waits, and must make no call on the group but Abort.
+  std::function<void(const std::string&)> on_notice = nullptr;
 };
 
 }  // namespace shardkit

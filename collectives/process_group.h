@@ -45,7 +45,8 @@ struct GroupCounters {
 struct GroupTransports {
   int shared_memory_peers = 0;
   int tcp_peers = 0;
-  // Why TCP is used within this host, if it is.
+  // Why TCP is used within this host, or device data passes through its memory,
+  // if either is so.
   std::string note;
 };
 
@@ -111,6 +112,12 @@ class ProcessGroup {
   // ranks get a group that numbers them in the order given; the rest get none.
   absl::StatusOr<std::optional<ProcessGroup>> Subgroup(
       absl::Span<const GlobalRank> ranks) const;
+
+  // What notices, records, traces and logs call the group on this rank. At
+  // first it is GroupOptions::name, a mesh's dimension, or the parent's with a
+  // number, as in "world/2". Any thread may call these.
+  std::string name() const;
+  void SetName(std::string name) const;
 
   // Ends the group on every rank, so that blocked and later calls return
   // Aborted. Any thread may call this, but not a signal handler.

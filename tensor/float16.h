@@ -2,30 +2,13 @@
 #define SHARDKIT_TENSOR_FLOAT16_H_
 
 #include <cstdint>
-#include <cstring>
 #include <ostream>
 #include <string>
 
+#include "shardkit/tensor/elements/bits.h"
+
 namespace shardkit {
 namespace internal {
-
-inline uint32_t FloatToBits(float value) {
-  uint32_t bits;
-  std::memcpy(&bits, &value, sizeof(bits));
-  return bits;
-}
-
-inline float BitsToFloat(uint32_t bits) {
-  float value;
-  std::memcpy(&value, &bits, sizeof(value));
-  return value;
-}
-
-// `yes` if `condition`, else `no`, in a form that compilers vectorise.
-inline uint32_t SelectBits(bool condition, uint32_t yes, uint32_t no) {
-  const uint32_t mask = 0U - static_cast<uint32_t>(condition);
-  return (yes & mask) | (no & ~mask);
-}
 
 // What the two 16-bit floats share. They are storage types with no arithmetic,
 // and they compare by their bits: a NaN equals itself, and 0 differs from -0.
@@ -107,12 +90,7 @@ inline Float16::operator float() const {
   return internal::BitsToFloat(wide | ((bits & 0x8000U) << 16));
 }
 
-inline BFloat16::BFloat16(float value) {
-  const uint32_t all = internal::FloatToBits(value);
-  const uint32_t rounded = all + 0x7fff + ((all >> 16) & 1);
-  const bool nan = static_cast<int32_t>(all & 0x7fffffff) > 0x7f800000;
-  bits = static_cast<uint16_t>((nan ? all | 0x00400000 : rounded) >> 16);
-}
+inline BFloat16::BFloat16(float value) { bits = internal::RoundToBF16(value); }
 
 inline BFloat16::operator float() const {
   return internal::BitsToFloat(uint32_t{bits} << 16);

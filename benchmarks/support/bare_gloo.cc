@@ -8,7 +8,7 @@
 #include "absl/time/clock.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/rendezvous/file_store.h"
-#include "shardkit/collectives/transport/gloo/full_mesh.h"
+#include "shardkit/collectives/transport/gloo/link_skeleton.h"
 
 namespace shardkit::benchmarks {
 
@@ -26,13 +26,17 @@ absl::StatusOr<std::shared_ptr<gloo::Context>> ConnectBareGloo(
   SHARDKIT_RETURN_IF_ERROR(group.Broadcast(name, GroupRank(0)));
   SHARDKIT_ASSIGN_OR_RETURN(const auto store, OpenFileStore(directory));
   SHARDKIT_ASSIGN_OR_RETURN(
-      const internal::FullMesh mesh,
-      internal::ConnectFullMesh(*store, "bare/gloo", group.rank().value(),
-                                group.size(), "127.0.0.1",
-                                absl::Now() + absl::Minutes(10)));
+      const auto board,
+      internal::LinkSkeleton(*store, "bare/gloo", group.rank().value(),
+                             group.size(), "127.0.0.1",
+                             absl::Now() + absl::Minutes(10)));
   SHARDKIT_RETURN_IF_ERROR(group.Barrier());
   if (is_root) std::filesystem::remove_all(directory);
-  return mesh.context;
+  if (board->num_links() + 1 < group.size()) {
+    return absl::UnimplementedError(
+        "the bare Gloo benchmarks take at most 15 ranks");
+  }
+  return board->pairs();
 }
 
 }  // namespace shardkit::benchmarks

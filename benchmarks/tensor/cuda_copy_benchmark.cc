@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/benchmarks/support/rank_benchmark.h"
 #include "shardkit/tensor/copy.h"
+#include "shardkit/tensor/cuda/device_copy.h"
 
 namespace shardkit::benchmarks {
 namespace {
@@ -29,13 +31,18 @@ absl::StatusOr<Tensor> Pinned(absl::Span<const int64_t> shape) {
   return Tensor::EmptyPinned(DType::kF32, shape);
 }
 
-absl::StatusOr<Job> CopyJob(const Make& make_from, const Make& make_to,
-                            int64_t columns) {
-  const Dims shape = {kSide * kSide / columns, columns};
-  SHARDKIT_ASSIGN_OR_RETURN(const Tensor values, Pageable(shape));
+absl::StatusOr<Tensor> Numbers(absl::Span<const int64_t> shape) {
+  SHARDKIT_ASSIGN_OR_RETURN(Tensor values, Pageable(shape));
   SHARDKIT_ASSIGN_OR_RETURN(const auto elements, values.Values<float>());
   int next = 0;
   for (float& element : elements) element = static_cast<float>(next++ % 999983);
+  return values;
+}
+
+absl::StatusOr<Job> CopyJob(const Make& make_from, const Make& make_to,
+                            int64_t columns) {
+  const Dims shape = {kSide * kSide / columns, columns};
+  SHARDKIT_ASSIGN_OR_RETURN(const Tensor values, Numbers(shape));
   SHARDKIT_ASSIGN_OR_RETURN(const Tensor from, make_from(shape));
   SHARDKIT_ASSIGN_OR_RETURN(const Tensor to, make_to(shape));
   SHARDKIT_RETURN_IF_ERROR(Copy(values, from));
@@ -51,6 +58,35 @@ void Add(const std::string& name, const Make& from, const Make& to,
          int64_t columns = kSide) {
   Register({name, /*ranks=*/1, /*calls=*/5, kSide * kSide * 4,
             [=](const ProcessGroup&) { return CopyJob(from, to, columns); }});
+}
+
+// The bandwidth counts the mean of the bytes read and written, as a copy's
+// does.
+void AddCast(DType from, DType to, bool transposed) {
+  const auto set_up = [=](const ProcessGroup&) -> absl::StatusOr<Job> {
+    SHARDKIT_ASSIGN_OR_RETURN(const Tensor numbers, Numbers({kSide, kSide}));
+    SHARDKIT_ASSIGN_OR_RETURN(
+        Tensor in, Tensor::Empty(from, numbers.shape(), Device::Cuda(0)));
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const Tensor out, Tensor::Empty(to, numbers.shape(), Device::Cuda(0)));
+    SHARDKIT_RETURN_IF_ERROR(internal::CopyAnywhere(numbers, in));
+    SHARDKIT_ASSIGN_OR_RETURN(in, in.Transpose(0, transposed ? 1 : 0));
+    return Job{[=](bool check) -> absl::Status {
+      SHARDKIT_RETURN_IF_ERROR(internal::CopyAnywhere(in, out));
+      if (!check) return absl::OkStatus();
+      SHARDKIT_ASSIGN_OR_RETURN(const Tensor on_host, Clone(in, Device()));
+      SHARDKIT_ASSIGN_OR_RETURN(const Tensor expected,
+                                Tensor::Empty(to, out.shape()));
+      SHARDKIT_RETURN_IF_ERROR(internal::CopyAnywhere(on_host, expected));
+      return BitwiseEqual(out, expected)
+                 ? absl::OkStatus()
+                 : absl::DataLossError("the cast differs");
+    }};
+  };
+  Register({absl::StrCat("within/", transposed ? "transposed_" : "",
+                         DTypeName(from), "_to_", DTypeName(to)),
+            /*ranks=*/1, /*calls=*/5,
+            kSide * kSide * (BitWidth(from) + BitWidth(to)) / 16, set_up});
 }
 
 void RegisterAll() {
@@ -73,6 +109,13 @@ void RegisterAll() {
     Add("to_pinned/" + rows, left_half, Pinned, columns);
   }
   Add("within/transposed", transposed, OnGpu);
+  for (const auto& [from, to] : {std::pair(DType::kF32, DType::kBF16),
+                                 {DType::kBF16, DType::kF32},
+                                 {DType::kF32, DType::kF16},
+                                 {DType::kBF16, DType::kBF16}}) {
+    AddCast(from, to, /*transposed=*/true);
+    if (from != to) AddCast(from, to, /*transposed=*/false);
+  }
   Add("to_pinned/dense", OnGpu, Pinned);
   Add("from_pinned/dense", Pinned, OnGpu);
   Add("to_pageable/dense", OnGpu, Pageable);

@@ -1,4 +1,4 @@
-// The two ways in which a program forms its first group.
+#include "shardkit/collectives/bootstrap/form_group.h"
 
 #include <memory>
 #include <new>
@@ -23,17 +23,19 @@ namespace {
 using internal::Annotate;
 using internal::Communicator;
 using internal::Exchange;
+using internal::Settings;
 using internal::Signature;
 
 absl::StatusOr<ProcessGroup> Form(Store& store, int rank, int size,
-                                  const GroupOptions& options,
+                                  const Settings& settings,
                                   absl::Time deadline) {
   SHARDKIT_ASSIGN_OR_RETURN(
-      auto transport, internal::Join(store, rank, size, options, deadline));
+      auto transport, internal::Join(store, rank, size, settings, deadline));
   std::vector<int> members(size);
   std::iota(members.begin(), members.end(), 0);
-  ProcessGroup group(Communicator::Create(std::move(transport), options,
-                                          /*id=*/0, std::move(members), rank));
+  ProcessGroup group(Communicator::Create(
+      std::move(transport), settings.options, internal::kWorldChannel,
+      std::move(members), rank, settings.options.name));
   // No rank reports success unless all are connected.
   SHARDKIT_RETURN_IF_ERROR(internal::AsFormingError(group.communicator().Run(
       "Connect", [](Exchange&) { return absl::OkStatus(); },
@@ -44,7 +46,8 @@ absl::StatusOr<ProcessGroup> Form(Store& store, int rank, int size,
 
 absl::StatusOr<ProcessGroup> FormInJob(const JobEnvironment& job,
                                        const GroupOptions& options) {
-  const absl::Time deadline = absl::Now() + options.setup_timeout;
+  const Settings settings = Settings::From(options);
+  const absl::Time deadline = absl::Now() + settings.options.setup_timeout;
   std::unique_ptr<TcpStoreServer> server;
   if (job.rank == GlobalRank(0) && !job.launcher_serves_store) {
     SHARDKIT_ASSIGN_OR_RETURN(
@@ -59,7 +62,7 @@ absl::StatusOr<ProcessGroup> FormInJob(const JobEnvironment& job,
             ? "the launcher (torchrun from version 2.4) should serve the store"
             : "rank 0 should serve the store");
   }
-  return Form(**store, job.rank.value(), job.world_size, options, deadline);
+  return Form(**store, job.rank.value(), job.world_size, settings, deadline);
 }
 
 // Calls `form`, and says in its error, or in place of its exception, who
@@ -74,12 +77,21 @@ absl::StatusOr<ProcessGroup> Forming(int rank, int size, Function form) {
 
 }  // namespace
 
+absl::StatusOr<ProcessGroup> internal::FormGroup(Store& store, int rank,
+                                                 int size,
+                                                 const Settings& settings) {
+  return Forming(rank, size, [&] {
+    return Form(store, rank, size, settings,
+                absl::Now() + settings.options.setup_timeout);
+  });
+}
+
 absl::StatusOr<ProcessGroup> ProcessGroup::Create(Store& store, GlobalRank rank,
                                                   int size,
                                                   const GroupOptions& options) {
-  return Forming(rank.value(), size, [&] {
-    return Form(store, rank.value(), size, options,
-                absl::Now() + options.setup_timeout);
+  return internal::CatchExceptions([&] {
+    return internal::FormGroup(store, rank.value(), size,
+                               Settings::From(options));
   });
 }
 

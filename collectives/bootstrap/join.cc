@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -16,43 +17,29 @@
 #include "shardkit/base/descriptor.h"
 #include "shardkit/base/open_descriptors.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/trace/trace.h"
 #include "shardkit/collectives/bootstrap/roll_call.h"
 #include "shardkit/collectives/bootstrap/survey.h"
-#include "shardkit/collectives/call/copy_trials.h"
-#include "shardkit/collectives/call/signature.h"
+#include "shardkit/collectives/operation/signature.h"
 #include "shardkit/collectives/rendezvous/address.h"
 #include "shardkit/collectives/rendezvous/session_keys.h"
 #include "shardkit/collectives/transport/gloo/gloo_transport.h"
 #include "shardkit/collectives/transport/same_host/same_host_transport.h"
+#include "shardkit/collectives/transport/skeleton.h"
 
 namespace shardkit::internal {
 namespace {
 
 // Ranks whose messages differ in any way must have different versions.
-constexpr int kProtocolVersion = 4;
+constexpr int kProtocolVersion = 5;
 constexpr int kMaxRanks = 1 << 20;
 
-absl::Status CheckOptions(const GroupOptions& options) {
-  if (options.setup_timeout <= absl::ZeroDuration() ||
-      options.arrival_timeout <= absl::ZeroDuration() ||
-      options.progress_timeout <= absl::ZeroDuration()) {
-    return Invalid("every timeout must be positive");
-  }
-  if (options.chunk_bytes < 64 || options.chunk_bytes > (1 << 30) ||
-      options.chunk_bytes % 64 != 0) {
-    return Invalid("chunk_bytes is ", options.chunk_bytes,
-                   "; expected a multiple of 64 from 64 to 2^30");
-  }
-  if (options.window < 1 || options.window > 1024) {
-    return Invalid("window is ", options.window, "; expected 1 to 1024");
-  }
-  return absl::OkStatus();
-}
-
-// Gloo may abort if it runs out of descriptors half-way.
-absl::Status CheckDescriptors(int size) {
-  constexpr rlim_t kSpare = 9;
-  const rlim_t needed = OpenDescriptors().size() + size + kSpare;
+// Gloo may abort if it runs out of descriptors half-way. Both ends of a pair
+// may call each other at once.
+absl::Status CheckDescriptors(int rank, int size) {
+  constexpr rlim_t kSpare = 10;
+  const rlim_t needed =
+      OpenDescriptors().size() + 2 * SkeletonOf(rank, size).size() + kSpare;
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || needed <= limit.rlim_cur) {
     return absl::OkStatus();
@@ -77,6 +64,14 @@ std::string HostIdentity() {
     network = {};
   }
   return absl::StrCat(name.data(), " ", boot.data(), " ", network.data());
+}
+
+HostDigest DigestOfHost(const std::string& identity) {
+  Signature signature;
+  signature.Mix(identity);
+  HostDigest digest;
+  std::memcpy(digest.data(), signature.digest().data(), digest.size());
+  return digest;
 }
 
 std::string RequestedAddress(const GroupOptions& options) {
@@ -118,8 +113,9 @@ absl::Status AsFormingError(const absl::Status& status) {
 
 absl::StatusOr<std::shared_ptr<Transport>> Join(Store& store, int rank,
                                                 int size,
-                                                const GroupOptions& options,
+                                                const Settings& settings,
                                                 absl::Time deadline) {
+  const GroupOptions& options = settings.options;
   if (size < 1 || size > kMaxRanks || rank < 0 || rank >= size) {
     return Invalid("expected a world size from 1 to ", kMaxRanks,
                    " and a rank below it");
@@ -139,9 +135,9 @@ absl::StatusOr<std::shared_ptr<Transport>> Join(Store& store, int rank,
         absl::StrCat("world size ", size, ", chunk_bytes ", options.chunk_bytes,
                      ", protocol ", kProtocolVersion);
     self.host = HostIdentity();
-    SHARDKIT_RETURN_IF_ERROR(CheckOptions(options));
-    SHARDKIT_RETURN_IF_ERROR(CopyTrials::CheckSetting());
-    SHARDKIT_RETURN_IF_ERROR(CheckDescriptors(size));
+    SHARDKIT_RETURN_IF_ERROR(settings.problem);
+    SHARDKIT_RETURN_IF_ERROR(TraceAsRank(rank));
+    SHARDKIT_RETURN_IF_ERROR(CheckDescriptors(rank, size));
     requested = RequestedAddress(options);
     address = ResolveLocalAddress(requested.empty() ? store.LocalAddress()
                                                     : requested);
@@ -151,29 +147,27 @@ absl::StatusOr<std::shared_ptr<Transport>> Join(Store& store, int rank,
     return refusal.status();
   });
   SHARDKIT_ASSIGN_OR_RETURN(const Roll roll,
-                            CallRoll(store, options.name, self, deadline));
+                            CallRoll(store, options, self, deadline));
 
   absl::StatusOr<std::shared_ptr<Transport>> connected = CatchExceptions([&] {
     return ConnectGlooTransport(
         store, roll.session, rank, size,
-        roll.one_host && requested.empty() ? "127.0.0.1" : *address, options,
-        deadline);
+        roll.one_host && requested.empty() ? "127.0.0.1" : *address,
+        DigestOfHost(self.host), options, settings.is_one_job, deadline);
   });
   if (absl::IsResourceExhausted(connected.status())) {
     AnnounceConnectFailure(store, roll.session,
                            Annotate(connected.status(), "rank ", rank));
   }
-  SHARDKIT_ASSIGN_OR_RETURN(std::shared_ptr<Transport> network,
-                            std::move(connected));
+  if (!connected.ok()) return AsFormingError(connected.status());
+  std::shared_ptr<Transport> network = *std::move(connected);
   // Every rank has now read all that it needs. Keys that stay do no harm.
   if (rank == 0) {
     DeleteKeysOfFormedGroup(store, options.name, roll.session).IgnoreError();
   }
 
-  Signature host;
-  host.Mix(self.host);
   absl::StatusOr<Survey> survey =
-      SurveyHosts(*network, rank, size, host.digest(), *refusal, options);
+      SurveyHosts(*network, rank, size, *refusal, options);
   if (!survey.ok()) return AsFormingError(survey.status());
   return AddSameHostTransport(std::move(network), rank, *std::move(survey),
                               options);

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "shardkit/collectives/group_options.h"
+#include "shardkit/collectives/bootstrap/settings.h"
 #include "shardkit/collectives/rendezvous/store.h"
 #include "shardkit/collectives/transport/transport.h"
 
@@ -15,7 +15,7 @@ namespace shardkit::internal {
 // `store`, chooses an address, and connects to them.
 absl::StatusOr<std::shared_ptr<Transport>> Join(Store& store, int rank,
                                                 int size,
-                                                const GroupOptions& options,
+                                                const Settings& settings,
                                                 absl::Time deadline);
 
 // For the error of a call that is part of forming a group. If a rank broke off

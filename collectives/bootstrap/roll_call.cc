@@ -14,6 +14,8 @@
 #include "shardkit/base/rank_list.h"
 #include "shardkit/base/status_codec.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
+#include "shardkit/collectives/record/notice.h"
 #include "shardkit/collectives/rendezvous/session_keys.h"
 
 // What the keys of session_keys.h hold here:
@@ -28,6 +30,8 @@ namespace {
 constexpr absl::Duration kGrace = absl::Seconds(2);
 // Deleting keys is housekeeping, which may not hold up a group for longer.
 constexpr absl::Duration kTimeToDelete = absl::Seconds(5);
+// In a larger job, only rank 0 reads every claim to say who is missing.
+constexpr int kMaxRanksToList = 64;
 constexpr char kOneHost[] = "one host";
 
 using TwoParts = std::pair<std::string, std::string>;
@@ -58,10 +62,11 @@ absl::Status NeverJoined(const std::vector<int>& missing) {
 
 class RollCall {
  public:
-  RollCall(Store& store, const std::string& name, const Attendee& self,
+  RollCall(Store& store, const GroupOptions& options, const Attendee& self,
            absl::Time deadline)
       : store_(store),
-        name_(name),
+        options_(options),
+        name_(options.name),
         self_(self),
         deadline_(deadline),
         // The store stays usable just long enough to explain a timeout.
@@ -112,7 +117,7 @@ class RollCall {
 
   absl::StatusOr<Roll> Follow() {
     if (attending_) SHARDKIT_RETURN_IF_ERROR(Claim());
-    Backoff backoff(deadline_);
+    Backoff backoff = Backoff::ForRanks(self_.size, deadline_);
     do {
       // Our session's verdict counts even if rank 0 has opened the next one.
       SHARDKIT_ASSIGN_OR_RETURN(const auto opening, Get(opening_key_));
@@ -122,6 +127,7 @@ class RollCall {
         if (verdict) return Conclude(*verdict);
       }
       if (opening) SHARDKIT_RETURN_IF_ERROR(Attend(*opening));
+      if (!attending_ && NoticeIsDue()) GiveNotice({0});
     } while (backoff.Sleep());
     return ExplainTimeout();
   }
@@ -140,6 +146,20 @@ class RollCall {
 
   absl::StatusOr<std::optional<std::string>> Get(const std::string& key) {
     return store_.Get(key, store_deadline_);
+  }
+
+  bool NoticeIsDue() {
+    if (!problem_.ok() || absl::Now() - began_ < next_notice_) return false;
+    next_notice_ *= 2;
+    return true;
+  }
+
+  void GiveNotice(const std::vector<int>& missing) const {
+    if (missing.empty()) return;
+    SendNotice(options_, absl::StrCat("rank ", self_.rank, " has waited ",
+                                      absl::FormatDuration(next_notice_ / 2),
+                                      " for ", RankList(missing),
+                                      " to join the group ", Quote(name_)));
   }
 
   absl::Status OwnProblem() const {
@@ -193,12 +213,16 @@ class RollCall {
     return Invalid("two processes claim to be rank ", self_.rank);
   }
 
-  // Removes the ranks that have made their claim from `missing`.
-  absl::Status ReadClaims(std::vector<int>& missing) {
+  // Removes the ranks that have made their claim from `missing`. Unless `all`,
+  // it stops at the first that has not, so that polling asks for one key a
+  // round.
+  absl::Status ReadClaims(std::vector<int>& missing, bool all) {
     std::vector<int> still_missing;
     for (const int rank : missing) {
-      SHARDKIT_ASSIGN_OR_RETURN(const auto claim,
-                                Get(ClaimKey(session_, rank)));
+      std::optional<std::string> claim;
+      if (all || still_missing.empty()) {
+        SHARDKIT_ASSIGN_OR_RETURN(claim, Get(ClaimKey(session_, rank)));
+      }
       if (!claim) {
         still_missing.push_back(rank);
         continue;
@@ -225,7 +249,9 @@ class RollCall {
     absl::Time give_up = absl::InfiniteFuture();
     Backoff backoff(deadline_);
     do {
-      SHARDKIT_RETURN_IF_ERROR(ReadClaims(missing));
+      const bool tell = NoticeIsDue();
+      SHARDKIT_RETURN_IF_ERROR(ReadClaims(missing, /*all=*/tell));
+      if (tell) GiveNotice(missing);
       SHARDKIT_ASSIGN_OR_RETURN(const auto objection,
                                 Get(ProblemKey(session_)));
       if (objection && problem.ok()) {
@@ -242,7 +268,11 @@ class RollCall {
         return EncodeStatus(ClaimedTwice());
       }
     } while (!missing.empty() && absl::Now() < give_up && backoff.Sleep());
-    if (!missing.empty()) problem.Update(NeverJoined(missing));
+    SHARDKIT_RETURN_IF_ERROR(ReadClaims(missing, /*all=*/true));
+    if (!missing.empty() &&
+        (problem.ok() || absl::IsDeadlineExceeded(problem))) {
+      problem = NeverJoined(missing);
+    }
     if (!one_host_) problem.Update(remote_problem_);
     if (!problem.ok()) return EncodeStatus(problem);
     return absl::StrCat("0\n", one_host_ ? kOneHost : "");
@@ -273,8 +303,15 @@ class RollCall {
                        ", or had formed its group without this "
                        "process; check the ranks and the world size"));
     }
+    if (self_.size > kMaxRanksToList) {
+      Object(absl::DeadlineExceededError(
+                 "some ranks did not join within the set-up timeout; rank 0's "
+                 "error names them"))
+          .IgnoreError();
+      return objection_;
+    }
     std::vector<int> missing = AllRanks();
-    SHARDKIT_RETURN_IF_ERROR(ReadClaims(missing));
+    SHARDKIT_RETURN_IF_ERROR(ReadClaims(missing, /*all=*/true));
     if (missing.empty()) missing.push_back(0);
     // Rank 0 must not count on a rank that has given up.
     Object(NeverJoined(missing)).IgnoreError();
@@ -282,11 +319,14 @@ class RollCall {
   }
 
   Store& store_;
+  const GroupOptions& options_;
   const std::string& name_;
   const Attendee& self_;
   const absl::Time deadline_;
   const absl::Time store_deadline_;
 
+  const absl::Time began_ = absl::Now();
+  absl::Duration next_notice_ = options_.notice_after;
   absl::Status problem_;
   std::string opening_key_;
   std::string claim_;
@@ -302,9 +342,9 @@ class RollCall {
 
 }  // namespace
 
-absl::StatusOr<Roll> CallRoll(Store& store, const std::string& name,
+absl::StatusOr<Roll> CallRoll(Store& store, const GroupOptions& options,
                               const Attendee& self, absl::Time deadline) {
-  return RollCall(store, name, self, deadline).Run();
+  return RollCall(store, options, self, deadline).Run();
 }
 
 absl::Status DeleteKeysOfFormedGroup(Store& store, const std::string& name,

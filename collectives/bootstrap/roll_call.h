@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "shardkit/collectives/group_options.h"
 #include "shardkit/collectives/rendezvous/store.h"
 
 namespace shardkit::internal {
@@ -33,9 +34,9 @@ struct Roll {
 };
 
 // Waits until each rank is present exactly once, and gives all of them the same
-// verdict. Keys that earlier groups or runs of this `name` have left do no
+// verdict. Keys that earlier groups or runs of this name have left do no
 // harm: rank 0 opens a new session each time, and the others follow it there.
-absl::StatusOr<Roll> CallRoll(Store& store, const std::string& name,
+absl::StatusOr<Roll> CallRoll(Store& store, const GroupOptions& options,
                               const Attendee& self, absl::Time deadline);
 
 // For rank 0, once every rank is connected to it. Deletes the session's keys,

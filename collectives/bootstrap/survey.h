@@ -1,8 +1,6 @@
 #ifndef SHARDKIT_COLLECTIVES_BOOTSTRAP_SURVEY_H_
 #define SHARDKIT_COLLECTIVES_BOOTSTRAP_SURVEY_H_
 
-#include <array>
-#include <cstdint>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -12,11 +10,10 @@
 
 namespace shardkit::internal {
 
-// Collective over the job. Finds which ranks can read each other's memory, by
-// having those with an equal `host` try. A rank that cannot attach to all of
-// them has no neighbours. Nor has one with a `refusal`, which says why.
+// Collective over a host. Finds which of its ranks can read each other's
+// memory, by having them try. A rank that cannot attach to all of them has no
+// neighbours. Nor has one with a `refusal`, which says why.
 absl::StatusOr<Survey> SurveyHosts(Transport& network, int rank, int size,
-                                   const std::array<uint64_t, 2>& host,
                                    const std::string& refusal,
                                    const GroupOptions& options);
 

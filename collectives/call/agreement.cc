@@ -28,6 +28,7 @@ constexpr uint8_t kFailed = 1;
 constexpr uint8_t kMayFailLater = 2;
 constexpr uint8_t kTwoParticipants = 4;
 constexpr uint8_t kRefusesSingleCopy = 8;
+constexpr uint8_t kProposesDeviceRing = 16;
 
 constexpr int32_t kNobody = std::numeric_limits<int32_t>::max();
 
@@ -178,7 +179,8 @@ absl::StatusOr<Agreement::Verdict> Agreement::Reach(const Vote& vote,
   header.flags = (vote.problem.ok() ? 0 : kFailed) |
                  (vote.may_fail_later ? kMayFailLater : 0) |
                  (Count() == 2 ? kTwoParticipants : 0) |
-                 (vote.accepts_single_copy ? 0 : kRefusesSingleCopy);
+                 (vote.accepts_single_copy ? 0 : kRefusesSingleCopy) |
+                 (vote.proposes_device_ring ? kProposesDeviceRing : 0);
   if (partner_ && vote.problem.ok() && vote.note != nullptr &&
       vote.note->size > 0) {
     AddNote(*vote.note, header);
@@ -195,7 +197,8 @@ absl::StatusOr<Agreement::Verdict> Agreement::Reach(const Vote& vote,
   }
   return Verdict{tally.pairs_of_remainder == 0,
                  (tally.flags & kMayFailLater) != 0,
-                 (tally.flags & kRefusesSingleCopy) == 0};
+                 (tally.flags & kRefusesSingleCopy) == 0,
+                 (tally.flags & kProposesDeviceRing) != 0};
 }
 
 void Agreement::SendVotes(int distance, int fan, const Header& header,

@@ -11,8 +11,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "shardkit/collectives/call/operation.h"
-#include "shardkit/collectives/call/signature.h"
+#include "shardkit/collectives/operation/operation.h"
+#include "shardkit/collectives/operation/signature.h"
+#include "shardkit/collectives/transport/skeleton.h"
 #include "shardkit/collectives/transport/transport.h"
 
 namespace shardkit::internal {
@@ -23,7 +24,7 @@ namespace shardkit::internal {
 // no message of its own.
 class Agreement {
  public:
-  static constexpr int kRadix = 8;
+  static constexpr int kRadix = kVoteRadix;
 
   struct Vote {
     absl::Status problem;  // If this is an error, the rest is ignored.
@@ -32,12 +33,14 @@ class Agreement {
     bool may_fail_later = false;
     const Note* note = nullptr;  // For the partner.
     bool accepts_single_copy = true;
+    bool proposes_device_ring = false;
   };
 
   struct Verdict {
     bool pairs_match;
     bool any_may_fail_later;
     bool all_accept_single_copy;
+    bool any_proposes_device_ring;
   };
 
   // `members` are global ranks, and `rank` is our index among them.

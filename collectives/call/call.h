@@ -9,11 +9,13 @@
 #include "absl/status/statusor.h"
 #include "shardkit/collectives/call/agreement.h"
 #include "shardkit/collectives/call/copy_trials.h"
-#include "shardkit/collectives/call/operation.h"
 #include "shardkit/collectives/call/vote_route.h"
 #include "shardkit/collectives/engine/engine.h"
 #include "shardkit/collectives/exchange/exchange.h"
 #include "shardkit/collectives/group_options.h"
+#include "shardkit/collectives/operation/operation.h"
+#include "shardkit/collectives/record/call_log.h"
+#include "shardkit/collectives/transport/device_ring/device_pairs.h"
 #include "shardkit/collectives/transport/host/copy_thread.h"
 #include "shardkit/collectives/transport/host/host_access.h"
 #include "shardkit/collectives/transport/scratch.h"
@@ -36,6 +38,7 @@ struct CallContext {
   const std::unique_ptr<Channel> channel;
   Agreement agreement;
   VoteRoute vote_route;
+  DevicePairs device_pairs;
   ScratchPool scratch_pool;
   CopyThread copy_thread;
   CopyTrials copy_trials;
@@ -59,7 +62,11 @@ class Call {
 
   // In place of Prepare, for an operation that would build and describe just
   // what the last one did.
-  void Reuse(Operation& operation) { operation_ = &operation; }
+  // Its label may be another.
+  void Reuse(Operation& operation) {
+    operation_ = &operation;
+    digest_[0] = unlabelled_ ^ operation.label().hash;
+  }
 
   // Agrees with the other ranks, then moves the data. Call this between the
   // channel's BeginCall and EndCall. Returns false, having moved nothing, if
@@ -70,6 +77,12 @@ class Call {
   // not only Prepare.
   bool Trim();
 
+  // Unless it has failed.
+  CallLog::Facts facts() const {
+    return {digest_[0], totals_.bytes_sent + totals_.bytes_received,
+            &exchange_.subject()};
+  }
+
   const Exchange& exchange() const { return exchange_; }
   // Whether it could not be prepared.
   bool failed() const { return !problem_.ok(); }
@@ -78,17 +91,20 @@ class Call {
  private:
   absl::Status Bind();
   absl::Status StartRun();
-  absl::StatusOr<bool> AgreeAndMove(const absl::Status& problem);
+  absl::StatusOr<Agreement::Verdict> Agree(bool settled);
+  absl::StatusOr<Agreement::Verdict> SettleAndAgreeAgain();
+  absl::StatusOr<bool> AgreeAndMove();
   // Whether this rank takes part in the trials of the single copy.
   bool JudgesCopies() const;
   absl::Status Move(bool single_copy);
   void Describe(Signature& signature) const;
-  TensorAccess& access() { return staging_ != nullptr ? *staging_ : host_; }
+  TensorAccess& access() { return devices_ != nullptr ? *devices_ : host_; }
 
   CallContext& context_;
   Operation* operation_ = nullptr;
   absl::Status problem_;
   Digest digest_ = {};
+  uint64_t unlabelled_ = 0;  // What its first word would be with no label.
   uint64_t pairs_ = 0;
   Note note_;
   Exchange exchange_;
@@ -97,7 +113,9 @@ class Call {
   int routes_version_ = -1;  // The channel's, when the routes were chosen.
   Scratch scratch_;
   HostAccess host_;
-  std::unique_ptr<TensorAccess> staging_;  // If a tensor is on a CUDA device.
+  std::unique_ptr<TensorAccess> devices_;  // If a tensor is on a CUDA device.
+  bool proposes_device_ring_ = false;
+  DeviceRoutes device_routes_;  // As proposed, or as last settled.
   Engine engine_;
 };
 

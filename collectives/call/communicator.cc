@@ -4,16 +4,19 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <set>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/process_id.h"
 #include "shardkit/base/rank_list.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/base/stopwatch.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/collectives/call/call.h"
 #include "shardkit/collectives/call/line.h"
 #include "shardkit/collectives/call/pair_lines.h"
@@ -35,6 +38,14 @@ absl::Status AddClosedNotice(const absl::Status& error) {
   return longer.code() == error.code() ? longer : error;
 }
 
+Hosts HostsOf(const std::vector<int>& members,
+              absl::Span<const int> job_hosts) {
+  if (job_hosts.empty()) return Hosts({});
+  std::vector<int> labels = members;
+  for (int& label : labels) label = job_hosts[label];
+  return Hosts(labels);
+}
+
 class FunctionOperation final : public Operation {
  public:
   FunctionOperation(absl::string_view name, std::optional<int> partner,
@@ -54,9 +65,9 @@ class FunctionOperation final : public Operation {
 
 std::shared_ptr<Communicator> Communicator::Create(
     std::shared_ptr<Transport> transport, const GroupOptions& options,
-    uint64_t id, std::vector<int> members, int rank) {
+    uint64_t id, std::vector<int> members, int rank, std::string name) {
   return {new Communicator(std::move(transport), options, id,
-                           std::move(members), rank),
+                           std::move(members), rank, std::move(name)),
           // A forked child has none of the threads, and shares Gloo's epoll
           // set. Tearing down would hang the child and cut off the parent.
           [](Communicator* self) {
@@ -66,18 +77,21 @@ std::shared_ptr<Communicator> Communicator::Create(
 
 Communicator::Communicator(std::shared_ptr<Transport> transport,
                            GroupOptions options, uint64_t id,
-                           std::vector<int> members, int rank)
+                           std::vector<int> members, int rank, std::string name)
     : transport_(std::move(transport)),
       options_(std::move(options)),
       id_(id),
       members_(std::move(members)),
       ranks_(members_.begin(), members_.end()),
+      hosts_(HostsOf(members_, transport_->hosts())),
       rank_(rank),
       process_(ProcessId()),
       log_(LogIsOn()),
       index_of_(*std::max_element(members_.begin(), members_.end()) + 1, -1),
-      line_(
-          std::make_unique<Line>(*transport_, id_, members_, rank_, options_)),
+      record_(std::make_unique<GroupRecord>(*transport_, id_, members_, rank_,
+                                            options_, std::move(name))),
+      line_(std::make_unique<Line>(*transport_, id_, members_, rank_, options_,
+                                   *record_)),
       pair_lines_(
           std::make_unique<PairLines>(*line_, id_, members_, options_)) {
   for (int i = 0; i < size(); ++i) {
@@ -105,6 +119,14 @@ absl::Status Communicator::CheckRank(absl::string_view what,
 
 int64_t Communicator::payload_limit() const {
   return line_->context.agreement.PayloadLimit({});
+}
+
+int64_t Communicator::small_bytes() const {
+  return line_->context.channel->vote_payload_bytes();
+}
+
+absl::Span<const int> Communicator::job_hosts() const {
+  return transport_->hosts();
 }
 
 absl::Status Communicator::Run(absl::string_view name, Build build,
@@ -163,8 +185,8 @@ absl::Status Communicator::Run(Operation& operation, Call* prepared) {
   Note note;
   const auto [moved, totals] =
       shared && operation.partner()
-          ? pair_lines_->RunBlocking(operation, prepared, note)
-          : line.Run(operation, shared ? prepared : nullptr, note);
+          ? pair_lines_->RunBlocking(operation, prepared, note, stopwatch)
+          : line.Run(operation, shared ? prepared : nullptr, note, stopwatch);
   const auto time = stopwatch.Elapsed();
   line.counters.AddCall(moved.ok(), totals, time);
   if (log_) {
@@ -174,8 +196,14 @@ absl::Status Communicator::Run(Operation& operation, Call* prepared) {
   line.Leave();
 
   if (moved.ok()) {
-    return *moved ? operation.Continue() : operation.Reconcile(note);
+    // Any further calls are part of this one, whichever thread makes them.
+    std::optional<CallLabel> label;
+    if (Label::Current().hash != operation.label().hash)
+      label.emplace(operation.label());
+    if (*moved) return operation.Continue();
+    return operation.Reconcile(note);
   }
+  record_->NoteFailure();
   absl::Status error = moved.status();
   if (error == transport_->status()) error = AddClosedNotice(error);
   return InContext(operation.name(), error);
@@ -220,10 +248,13 @@ void Communicator::Log(absl::string_view operation, const absl::Status& status,
       shared == 0 ? "tcp" : (shared == size() - 1 ? "shm" : "shm+tcp");
   CatchExceptions([&] {
     const std::string line = absl::StrCat(
-        "shardkit: rank=", members_[rank_], " group_size=", size(),
-        " operation=", operation, " transport=", transport,
-        " sent=", moved.bytes_sent, " received=", moved.bytes_received,
-        " microseconds=", microseconds,
+        "time=",
+        absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(),
+                         absl::UTCTimeZone()),
+        " group=", Quote(name()), " shardkit: rank=", members_[rank_],
+        " group_size=", size(), " operation=", operation,
+        " transport=", transport, " sent=", moved.bytes_sent,
+        " received=", moved.bytes_received, " microseconds=", microseconds,
         " status=", absl::StatusCodeToString(status.code()), "\n");
     std::fputs(line.c_str(), stderr);
     return absl::OkStatus();
@@ -240,7 +271,21 @@ int Communicator::CountSharedPeers() const {
 
 GroupTransports Communicator::transports() const {
   const int shared = CountSharedPeers();
-  return {shared, size() - 1 - shared, transport_->note()};
+  std::string staged = line_->context.device_pairs.note();
+  pair_lines_->ForEachLine([&](const Line& line) {
+    if (staged.empty()) staged = line.context.device_pairs.note();
+  });
+  std::string note = transport_->note();
+  absl::StrAppend(&note, note.empty() || staged.empty() ? "" : "; ", staged);
+  return {shared, size() - 1 - shared, note};
+}
+
+int Communicator::CountDeviceRingPeers() const {
+  std::set<int> served = line_->context.device_pairs.peers_served();
+  pair_lines_->ForEachLine([&](const Line& line) {
+    served.merge(line.context.device_pairs.peers_served());
+  });
+  return static_cast<int>(served.size());
 }
 
 GroupCounters Communicator::counters() const {
@@ -256,10 +301,21 @@ GroupCounters Communicator::counters() const {
   return sum;
 }
 
-void Communicator::ResetUsage() { line_->counters.Reset(); }
+void Communicator::ResetUsage() {
+  line_->counters.Reset();
+  line_->log.Clear();
+}
+
+std::string Communicator::name() const { return record_->name(); }
+
+void Communicator::SetName(std::string name) {
+  if (process_ == ProcessId()) record_->SetName(std::move(name));
+}
 
 std::shared_ptr<Communicator> Communicator::Subgroup(std::vector<int> members,
-                                                     uint64_t occasion) const {
+                                                     uint64_t occasion,
+                                                     std::string name) const {
+  if (name.empty()) name = absl::StrCat(this->name(), "/", occasion);
   Signature identity;
   identity.Mix(id_);
   identity.Mix(occasion);
@@ -267,7 +323,7 @@ std::shared_ptr<Communicator> Communicator::Subgroup(std::vector<int> members,
   const auto self = std::find(members.begin(), members.end(), members_[rank_]);
   const int rank = static_cast<int>(self - members.begin());
   return Create(transport_, options_, identity.digest()[0], std::move(members),
-                rank);
+                rank, std::move(name));
 }
 
 absl::Status Communicator::InContext(absl::string_view operation,

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -13,15 +14,17 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "shardkit/base/rank.h"
-#include "shardkit/collectives/call/operation.h"
-#include "shardkit/collectives/call/signature.h"
+#include "shardkit/base/topology/hosts.h"
 #include "shardkit/collectives/exchange/exchange.h"
 #include "shardkit/collectives/group_options.h"
+#include "shardkit/collectives/operation/operation.h"
+#include "shardkit/collectives/operation/signature.h"
 #include "shardkit/collectives/process_group.h"
 
 namespace shardkit::internal {
 
 class Call;
+class GroupRecord;
 class PairLines;
 class Transport;
 struct Line;
@@ -35,9 +38,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // for Transport::OpenChannel.
   static std::shared_ptr<Communicator> Create(
       std::shared_ptr<Transport> transport, const GroupOptions& options,
-      uint64_t id, std::vector<int> members, int rank);
+      uint64_t id, std::vector<int> members, int rank, std::string name);
   ~Communicator();
 
+  const GroupOptions& options() const { return options_; }
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(members_.size()); }
   const std::vector<int>& members() const { return members_; }
@@ -53,6 +57,16 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // The most bytes to one peer that travel with a collective call's vote. They
   // are read before anything is written.
   int64_t payload_limit() const;
+
+  // Where the members are, by group rank, if that matters for a call that moves
+  // this much. Otherwise null: a small call does better with fewer hops.
+  const Hosts* HostsThatMatterFor(int64_t bytes) const {
+    return hosts_.matter() && bytes > small_bytes() ? &hosts_ : nullptr;
+  }
+  int64_t small_bytes() const;
+
+  // As Transport::hosts.
+  absl::Span<const int> job_hosts() const;
 
   // Prepares `operation` and runs it once. Data is written only if every rank
   // has valid arguments and all agree. An error comes back with the operation
@@ -82,9 +96,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // A subgroup of which this rank is a member. Does not communicate: all
   // members pass the same `occasion`, which differs from that of any other
-  // subgroup.
+  // subgroup. Without a name, it is called after this group and the occasion.
   std::shared_ptr<Communicator> Subgroup(std::vector<int> members,
-                                         uint64_t occasion) const;
+                                         uint64_t occasion,
+                                         std::string name = "") const;
 
   // Occasions are counted by the collective calls that agree on subgroups. Such
   // a call may use UpcomingOccasion, and calls NextOccasion if it succeeds.
@@ -95,18 +110,25 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   absl::Status InContext(absl::string_view operation,
                          const absl::Status& status) const;
 
+  GroupRecord& record() const { return *record_; }
+  std::string name() const;
+  void SetName(std::string name);
+
   void Abort(absl::string_view reason);
   absl::Status status() const;
 
   // False for this rank itself.
   bool SharesMemoryWith(int rank) const;
   GroupTransports transports() const;
+  int CountDeviceRingPeers()
+      const;  // That have used one with this rank so far.
   GroupCounters counters() const;
   void ResetUsage();
 
  private:
   Communicator(std::shared_ptr<Transport> transport, GroupOptions options,
-               uint64_t id, std::vector<int> members, int rank);
+               uint64_t id, std::vector<int> members, int rank,
+               std::string name);
 
   absl::Status CheckCaller(const Operation& operation) const;
   // The line that this thread has now entered for `operation`.
@@ -120,12 +142,14 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const uint64_t id_;
   const std::vector<int> members_;
   const std::vector<GlobalRank> ranks_;  // The same, as users see them.
+  const Hosts hosts_;
   const int rank_;
   const int process_;  // That owns the connections and their threads.
   const bool log_;
   std::vector<int> everyone_;
   std::vector<int> index_of_;  // By global rank, or -1.
   std::atomic<uint64_t> occasions_{0};
+  const std::unique_ptr<GroupRecord> record_;
   const std::unique_ptr<Line> line_;
   const std::unique_ptr<PairLines> pair_lines_;
 };

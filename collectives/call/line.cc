@@ -24,10 +24,17 @@ bool Line::EnterBehindOthers() {
   return false;
 }
 
-Line::Outcome Line::Run(Operation& operation, Call* prepared, Note& note) {
+Line::Outcome Line::Run(Operation& operation, Call* prepared, Note& note,
+                        const Stopwatch& began) {
   std::atomic<uint64_t>& count = begun_[operation.partner().has_value()];
   count.store(count.load(std::memory_order_relaxed) + 1,
               std::memory_order_release);
+  const bool logged = !record.is_closed();
+  const bool repeats = logged && prepared != nullptr && !prepared->failed() &&
+                       log.Repeat(prepared->facts(), began);
+  if (logged && !repeats) log.Begin(operation, began);
+  TraceSpan span;
+  if (TraceSpan::is_on() && logged) record.BeginSpan(log, span);
   Channel& channel = *context.channel;
   Call* call = prepared;
   Outcome outcome{false};
@@ -37,6 +44,7 @@ Line::Outcome Line::Run(Operation& operation, Call* prepared, Note& note) {
       outcome.moved = std::move(begun);
     } else {
       if (call == nullptr) call = &plain_calls_.Prepare(operation);
+      if (logged && !repeats && !call->failed()) log.Describe(call->facts());
       outcome.moved = call->Run();
     }
   } catch (...) {
@@ -51,13 +59,15 @@ Line::Outcome Line::Run(Operation& operation, Call* prepared, Note& note) {
     }
   }
   if (prepared == nullptr) plain_calls_.Finish();
+  if (logged) log.End(outcome.moved.status().code());
+  if (span.begun()) GroupRecord::EndSpan(log, span);
   return outcome;
 }
 
 void Line::Refuse(int partner, const absl::Status& error) {
   FailedOperation refusal("Send", partner, /*sends=*/true, error);
   Note unused;
-  Run(refusal, /*prepared=*/nullptr, unused);
+  Run(refusal, /*prepared=*/nullptr, unused, Stopwatch());
 }
 
 }  // namespace shardkit::internal

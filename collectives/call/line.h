@@ -8,20 +8,27 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "shardkit/base/stopwatch.h"
 #include "shardkit/collectives/call/call.h"
 #include "shardkit/collectives/call/recent_calls.h"
 #include "shardkit/collectives/call/task_queue.h"
 #include "shardkit/collectives/call/usage_counters.h"
+#include "shardkit/collectives/record/group_record.h"
 
 namespace shardkit::internal {
 
 // A channel, and the calls that take turns on it. Started calls wait in its
 // queue, and a blocking call goes behind them.
-struct Line {
-  // The arguments are those of CallContext.
+struct Line final : private WaitObserver {
+  // `record` must outlive this. The other arguments are those of CallContext.
   Line(Transport& transport, uint64_t id, const std::vector<int>& members,
-       int rank, const GroupOptions& options)
-      : context(transport, id, members, rank, options), plain_calls_(context) {}
+       int rank, const GroupOptions& options, GroupRecord& record)
+      : context(transport, id, members, rank, options),
+        record(record),
+        log(record.AddLog()),
+        plain_calls_(context) {
+    context.channel->SetObserver(this);
+  }
   ~Line() { queue->Close(); }
 
   // Takes the line for one call, once the queue is empty. Returns false if
@@ -36,7 +43,8 @@ struct Line {
 
   // These two are for the thread that has entered. `prepared` is null for a
   // plain call. `note` gets the partner's, if Operation::Reconcile must follow.
-  Outcome Run(Operation& operation, Call* prepared, Note& note);
+  Outcome Run(Operation& operation, Call* prepared, Note& note,
+              const Stopwatch& began);
   // Meets `partner`'s send or receive only to give it `error`.
   void Refuse(int partner, const absl::Status& error);
 
@@ -47,10 +55,20 @@ struct Line {
   const std::shared_ptr<TaskQueue> queue = std::make_shared<TaskQueue>();
   CallContext context;
   UsageCounters counters;
+  GroupRecord& record;
+  CallLog& log;
 
  private:
   bool TryTake() { return !busy_.exchange(true, std::memory_order_acquire); }
   bool EnterBehindOthers();
+  void NoteStillWaiting() override {
+    if (!record.is_closed())
+      log.SetInBackground(TaskQueue::OnWorker() && !queue->watched());
+  }
+  void NoteLongWait(absl::Duration waited,
+                    absl::Span<const int> missing) override {
+    record.GiveNotice(log, waited, missing);
+  }
 
   std::atomic<bool> busy_{false};
   std::array<std::atomic<uint64_t>, 2> begun_{};

@@ -53,7 +53,7 @@ Line& PairLines::Open(int peer, bool sends) {
     identity.Add("the receiver", sends ? peer : rank);
     auto made =
         std::make_unique<Line>(shared_.context.transport, identity.digest()[0],
-                               members_, rank, options_);
+                               members_, rank, options_, shared_.record);
     // A collective's callback holds up the task that would separate the pair,
     // so it must do that itself before it waits. Its hold keeps `this` alive.
     made->queue->SetBeforeWaiting([this, peer, shared = shared_.queue] {
@@ -129,12 +129,12 @@ uint64_t PairLines::Respond(int asker, const Question::Words& words) {
 }
 
 Line::Outcome PairLines::RunBlocking(Operation& operation, Call* prepared,
-                                     Note& note) {
+                                     Note& note, const Stopwatch& began) {
   Pair& pair = pairs_[*operation.partner()];
   // A callback's call may be ahead of the task that would do this.
   if (AwaitsSeparation(*operation.partner())) SeparateThoseThatMust();
   if ((pair.state.fetch_add(2) & kSeparated) == 0) {
-    Line::Outcome outcome = shared_.Run(operation, prepared, note);
+    Line::Outcome outcome = shared_.Run(operation, prepared, note, began);
     if (!pair.called_off) return outcome;
   }
   return RunBlockingOnOwnLine(operation, note);
@@ -152,7 +152,8 @@ Line::Outcome PairLines::RunBlockingOnOwnLine(Operation& operation,
   Line& line = **opened;
   line.Enter();  // Any rival would have had to enter the shared line.
   pair.blocked_in[sends] = line.pair_calls() + 1;
-  Line::Outcome outcome = line.Run(operation, /*prepared=*/nullptr, note);
+  Line::Outcome outcome =
+      line.Run(operation, /*prepared=*/nullptr, note, Stopwatch());
   pair.blocked_in[sends] = 0;
   line.Leave();
   if (pair.crossed && pair.crossed.exchange(false)) {

@@ -52,7 +52,8 @@ class PairLines final : private Respondent {
 
   // Makes a blocking call, as Line::Run, wherever it belongs. This thread has
   // entered the shared line.
-  Line::Outcome RunBlocking(Operation& operation, Call* prepared, Note& note);
+  Line::Outcome RunBlocking(Operation& operation, Call* prepared, Note& note,
+                            const Stopwatch& began);
 
  private:
   struct Pair {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "shardkit/collectives/call/communicator.h"
-#include "shardkit/collectives/call/operation.h"
+#include "shardkit/collectives/operation/operation.h"
 #include "shardkit/collectives/prepared_call.h"
 
 namespace shardkit::internal {

@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "shardkit/collectives/call/argument_list.h"
 #include "shardkit/collectives/call/call.h"
-#include "shardkit/collectives/call/operation.h"
+#include "shardkit/collectives/operation/argument_list.h"
+#include "shardkit/collectives/operation/operation.h"
 
 namespace shardkit::internal {
 

@@ -12,6 +12,7 @@
 #include "shardkit/base/signals_blocked.h"
 #include "shardkit/base/spin.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/collectives/call_label.h"
 
 namespace shardkit::internal {
 namespace {
@@ -45,11 +46,14 @@ bool Task::WaitFor(absl::Duration timeout) {
   }
   // A longer time would overflow the clock.
   constexpr absl::Duration kCentury = absl::Hours(100 * 365 * 24);
-  return queue_->task_done_.wait_for(
-      lock,
-      absl::ToChronoNanoseconds(
-          std::clamp(timeout, absl::ZeroDuration(), kCentury)),
-      [&] { return done(); });
+  ++queue_->timed_waiters_;
+  const bool is_done =
+      queue_->task_done_.wait_for(lock,
+                                  absl::ToChronoNanoseconds(std::clamp(
+                                      timeout, absl::ZeroDuration(), kCentury)),
+                                  [&] { return done(); });
+  --queue_->timed_waiters_;
+  return is_done;
 }
 
 bool Task::TryAddCallback(Callback& callback) try {
@@ -65,6 +69,8 @@ bool Task::TryAddCallback(Callback& callback) try {
 void Task::Run(std::unique_lock<std::mutex>& lock) {
   runner_ = std::this_thread::get_id();
   lock.unlock();
+  // It may run on a thread that waits for it, whose label is for other calls.
+  const CallLabel none(Label{});
   const absl::Status result = CatchExceptions([&] { return body_(); });
   result_ = result;
   lock.lock();

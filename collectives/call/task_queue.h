@@ -81,6 +81,9 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   // Whether some thread is waiting, with no time limit, for one of its tasks.
   bool awaited() const { return waiters_.load() > 0; }
 
+  // The same, with or without a limit.
+  bool watched() const { return awaited() || timed_waiters_.load() > 0; }
+
   // Has a thread call `prepare` before it waits for any of the tasks. This must
   // come before the queue is shared.
   void SetBeforeWaiting(std::function<void()> prepare) {
@@ -113,6 +116,7 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   std::atomic<uint64_t> pushed_{0};
   std::atomic<int64_t> unfinished_{0};
   std::atomic<int> waiters_{0};
+  std::atomic<int> timed_waiters_{0};
   std::atomic<std::thread::id> holder_{};  // Changes only under `mutex_`.
 
   std::mutex mutex_;

@@ -1,6 +1,5 @@
 #include "shardkit/collectives/engine/accumulator.h"
 
-#include <cstring>
 #include <vector>
 
 namespace shardkit::internal {
@@ -48,7 +47,7 @@ void AddendWriter::Write(const Stream&, const Message& message,
   } else if (position_ > 0) {
     Fold(message, position_ == 1 ? kept() : sums(), position_, addend);
   } else if (!IsOwn(1)) {
-    std::memcpy(kept(), addend, message.size);
+    shared_.running->Copy(addend, kept(), message.size);
   }
   if (!IsOwn(position_ + 1)) return;
   WithOwnAddend(message, [&](const std::byte* own) {
@@ -58,7 +57,7 @@ void AddendWriter::Write(const Stream&, const Message& message,
 
 void AddendWriter::Fold(const Message& message, const std::byte* so_far,
                         int position, const std::byte* addend) {
-  const auto& [reducer, divisor] = *shared_.reduction;
+  const Reducer& reducer = shared_.reduction->reducer;
   const Stream& result = ResultStream();
   const Message place = ResultMessage(message);
   const bool last =
@@ -67,8 +66,9 @@ void AddendWriter::Fold(const Message& message, const std::byte* so_far,
   std::byte* const out = loan != nullptr             ? loan
                          : last && !reducer.widens() ? packed()
                                                      : sums();
-  reducer.Step(so_far, addend, out, message.size / reducer.element_bytes(),
-               /*first=*/position == 1, last, divisor);
+  shared_.running->Step(*shared_.reduction, so_far, addend, out,
+                        message.size / reducer.element_bytes(),
+                        /*first=*/position == 1, last);
   if (loan != nullptr) {
     shared_.result->Accept(result, place, loan);
   } else if (last) {

@@ -15,9 +15,6 @@ namespace shardkit::internal {
 // timing. The last addend writes it.
 class AddendWriter final : public StreamWriter {
  public:
-  // The slots of Shared::running.
-  static constexpr int kRunningSlots = 4;
-
   // What the writers of one team have in common.
   struct Shared {
     const Reduction* reduction;
@@ -25,8 +22,8 @@ class AddendWriter final : public StreamWriter {
     int rank;
     StreamReader* own;  // Null if this rank is not in the team.
     StreamWriter* result;
-    // Holds the running result between addends. Every team uses the same.
-    const ScratchSlots* running;
+    // Holds the running result between addends. Teams share it.
+    Accumulators* running;
   };
 
   // `loans` are for a route that needs memory to receive an addend into.
@@ -47,11 +44,11 @@ class AddendWriter final : public StreamWriter {
 
  private:
   // Holds the first addend until the second comes, or this rank's if strided.
-  std::byte* kept() const { return shared_.running->at(0); }
+  std::byte* kept() const { return shared_.running->Slot(0); }
   // Holds a result on its way to a strided tensor.
-  std::byte* packed() const { return shared_.running->at(1); }
+  std::byte* packed() const { return shared_.running->Slot(1); }
   // Two slots, since F16 and BF16 accumulate in F32.
-  std::byte* sums() const { return shared_.running->at(2); }
+  std::byte* sums() const { return shared_.running->Slot(2); }
 
   bool IsOwn(int position) const;
 

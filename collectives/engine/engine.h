@@ -27,8 +27,8 @@ namespace shardkit::internal {
 // only on its earliest, so both ends are always at work on the earliest of all.
 class Engine {
  public:
-  using ChooseRoute =
-      absl::FunctionRef<Route&(size_t stage, int peer, const Stream&)>;
+  using ChooseRoute = absl::FunctionRef<Route&(size_t stage, int peer,
+                                               bool sends, const Stream&)>;
 
   // `rank` and `size` are this rank's in the group.
   Engine(int rank, int size, int64_t chunk_bytes)
@@ -55,6 +55,7 @@ class Engine {
   struct Queue {
     Route* route = nullptr;
     bool sends = false;
+    int64_t chunk_bytes = 0;
     size_t streams = 0;
     // The next message of each stream that has one, in the order of turns.
     TransferQueue waiting;
@@ -78,12 +79,12 @@ class Engine {
                     ChooseRoute choose, Scratch& scratch);
   AddendWriter::Shared PrepareTeam(const Stage& stage,
                                    const Stage::Incoming& incoming,
-                                   Scratch& scratch);
+                                   const StreamUse& addends);
 
   // In engine_run.cc.
   void FinishAll(std::vector<Opening>& with_vote);
   absl::Status RunStage(const Stage& stage, Channel& channel);
-  void StartWhatFits(Queue& queue) const;
+  static void StartWhatFits(Queue& queue);
   Queue* Earliest(bool with_sends);
   bool FinishSend(const Stage& stage, Queue& queue);
   absl::Status WaitFor(Queue& queue);

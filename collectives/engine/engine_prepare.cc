@@ -1,6 +1,7 @@
 // The half of Engine that runs once for a call: routes, turns and scratch.
 
 #include <algorithm>
+#include <optional>
 #include <tuple>
 
 #include "shardkit/collectives/engine/engine.h"
@@ -48,7 +49,7 @@ void Engine::Prepare(const Exchange& exchange, ChooseRoute choose,
   for (size_t index = 0; index < exchange.stages().size(); ++index) {
     const Stage& stage = exchange.stages()[index];
     for (const auto& [peer, stream, team, position] : stage.outgoing()) {
-      Opening& opening = Open(index, choose(index, peer, stream),
+      Opening& opening = Open(index, choose(index, peer, true, stream),
                               /*sends=*/true, peer, stream);
       opening.first.turn.team = team;
       opening.first.turn.position = position;
@@ -83,6 +84,8 @@ Engine::Opening& Engine::Open(size_t stage, Route& route, bool sends, int peer,
   Queue& queue = index < queues_.size() ? queues_[index] : queues_.Add();
   queue.route = &route;
   queue.sends = sends;
+  const int64_t on_device = route.traits().device_chunk_bytes;
+  queue.chunk_bytes = on_device != 0 ? on_device : chunk_bytes_;
   ++queue.streams;
 
   const bool with_vote = route.traits().travels_with_vote;
@@ -94,59 +97,63 @@ Engine::Opening& Engine::Open(size_t stage, Route& route, bool sends, int peer,
   turn.distance = ((sends ? peer - rank_ : rank_ - peer) + size_) % size_;
   transfer.peer = peer;
   transfer.stream = &stream;
-  transfer.message = with_vote ? stream.All() : stream.Next({}, chunk_bytes_);
+  transfer.message =
+      with_vote ? stream.All() : stream.Next({}, queue.chunk_bytes);
   return opening;
 }
 
 StreamUse Engine::UseOf(const Opening& opening) const {
   const Stream* const stream = opening.first.transfer.stream;
-  return {stream, std::min(stream->size(), chunk_bytes_),
-          kFirstRouteQueue + static_cast<int>(opening.queue),
-          queues_[opening.queue].route->traits().loans};
+  const Queue& queue = queues_[opening.queue];
+  const Route::Traits& traits = queue.route->traits();
+  return {stream, std::min(stream->size(), queue.chunk_bytes),
+          kFirstRouteQueue + static_cast<int>(opening.queue), traits.loans,
+          traits.device_chunk_bytes != 0};
 }
 
 void Engine::OpenReceives(size_t stage, const Stage::Incoming& incoming,
                           ChooseRoute choose, Scratch& scratch) {
   const Stream& stream = incoming.stream;
   const auto open = [&](int peer) -> Opening& {
-    return Open(stage, choose(stage, peer, stream), /*sends=*/false, peer,
-                stream);
+    return Open(stage, choose(stage, peer, false, stream), /*sends=*/false,
+                peer, stream);
   };
   if (!exchange_->stages()[stage].reduction()) {
     Opening& opening = open(incoming.team.front());
     opening.first.transfer.writer = &access_->WriterFor(UseOf(opening));
     return;
   }
-  const AddendWriter::Shared shared =
-      PrepareTeam(exchange_->stages()[stage], incoming, scratch);
+  std::optional<AddendWriter::Shared> shared;
   for (int i = 0; i < static_cast<int>(incoming.team.size()); ++i) {
     if (incoming.team[i] == rank_) continue;
     Opening& opening = open(incoming.team[i]);
     opening.first.turn.team = incoming.team.front();
     opening.first.turn.position = i;
     const StreamUse use = UseOf(opening);
+    if (!shared)
+      shared = PrepareTeam(exchange_->stages()[stage], incoming, use);
     opening.first.transfer.writer = &addends_.emplace_back(
-        shared, i, scratch.Require(use.queue, use.loans, use.largest_message));
+        *shared, i, scratch.Require(use.queue, use.loans, use.largest_message));
   }
 }
 
 AddendWriter::Shared Engine::PrepareTeam(const Stage& stage,
                                          const Stage::Incoming& incoming,
-                                         Scratch& scratch) {
-  const int64_t largest = std::min(incoming.stream.size(), chunk_bytes_);
-  const StreamUse result =
-      stage.reduction()->reducer.widens()
-          ? StreamUse{&incoming.wide, 2 * largest, kReducedResults, 0}
-          : StreamUse{&incoming.stream, largest, kReducedResults, 0};
-  return {
-      &*stage.reduction(),
-      &incoming,
-      rank_,
-      incoming.own.size() == 0
-          ? nullptr
-          : &access_->ReaderFor({&incoming.own, largest, kOwnAddends, 0}),
-      &access_->WriterFor(result),
-      &scratch.Require(kRunningResult, AddendWriter::kRunningSlots, largest)};
+                                         const StreamUse& addends) {
+  const auto use = [&](const Stream& stream, int queue, int times = 1) {
+    return StreamUse{&stream, times * addends.largest_message, queue,
+                     /*loans=*/0, addends.in_device_memory};
+  };
+  return {&*stage.reduction(),
+          &incoming,
+          rank_,
+          incoming.own.size() == 0
+              ? nullptr
+              : &access_->ReaderFor(use(incoming.own, kOwnAddends)),
+          &access_->WriterFor(stage.reduction()->reducer.widens()
+                                  ? use(incoming.wide, kReducedResults, 2)
+                                  : use(incoming.stream, kReducedResults)),
+          &access_->AccumulatorsFor(use(incoming.stream, kRunningResult))};
 }
 
 }  // namespace shardkit::internal

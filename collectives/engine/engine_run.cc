@@ -92,7 +92,7 @@ absl::Status Engine::RunStage(const Stage& stage, Channel& channel) {
 
 // Streams take turns: once a message has started, the next one of its stream
 // goes to the back of the queue.
-void Engine::StartWhatFits(Queue& queue) const {
+void Engine::StartWhatFits(Queue& queue) {
   while (!queue.waiting.empty() &&
          queue.started.size() < queue.route->traits().in_flight) {
     TurnedTransfer next = queue.waiting.front();
@@ -100,7 +100,7 @@ void Engine::StartWhatFits(Queue& queue) const {
     queue.started.Push(queue.waiting.front());
     queue.waiting.Pop();
     Stream::Message& message = next.transfer.message;
-    message = next.transfer.stream->Next(message, chunk_bytes_);
+    message = next.transfer.stream->Next(message, queue.chunk_bytes);
     ++next.turn.number;
     if (message.size > 0) queue.waiting.Push(next);
   }

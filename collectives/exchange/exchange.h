@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -120,7 +121,12 @@ class Exchange {
   void Clear() {
     stages_.Clear();
     owned_.clear();
+    subject_.clear();
   }
+
+  // For people to tell calls apart, as in "w and 2 more".
+  void SetSubject(std::string subject) { subject_ = std::move(subject); }
+  const std::string& subject() const { return subject_; }
 
   // Keeps memory that its stages use.
   void Own(std::shared_ptr<void> memory) {
@@ -140,6 +146,7 @@ class Exchange {
  private:
   ReusableList<Stage> stages_;
   std::vector<std::shared_ptr<void>> owned_;
+  std::string subject_;
 };
 
 }  // namespace shardkit::internal

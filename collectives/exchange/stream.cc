@@ -8,7 +8,8 @@ namespace shardkit::internal {
 void Stream::Append(ByteRange range) {
   size_ += range.part.size();
   on_device_ |= range.bytes.on_device();
-  casts_on_device_ |= range.bytes.on_device() && range.bytes.casts();
+  const int device = range.bytes.device();
+  only_device_ = ranges_.empty() || only_device_ == device ? device : -1;
   ranges_.push_back(std::move(range));
 }
 
@@ -16,7 +17,7 @@ void Stream::Clear() {
   ranges_.clear();
   size_ = 0;
   on_device_ = false;
-  casts_on_device_ = false;
+  only_device_ = -1;
 }
 
 Stream::Message Stream::Next(const Message& previous,
@@ -39,13 +40,19 @@ Stream::Message Stream::Next(const Message& previous,
   return next;
 }
 
-std::byte* Stream::Contiguous(const Message& message) const {
-  const ByteRange& range = ranges_[message.range];
-  std::byte* first = range.bytes.contiguous();
-  if (first == nullptr || message.offset + message.size > range.part.size()) {
+std::byte* Stream::Within(std::byte* run, const Message& message) const {
+  const Relay::Range& part = ranges_[message.range].part;
+  if (run == nullptr || message.offset + message.size > part.size())
     return nullptr;
-  }
-  return first + range.part.begin + message.offset;
+  return run + part.begin + message.offset;
+}
+
+std::byte* Stream::Contiguous(const Message& message) const {
+  return Within(ranges_[message.range].bytes.contiguous(), message);
+}
+
+std::byte* Stream::ContiguousOnDevice(const Message& message) const {
+  return Within(ranges_[message.range].bytes.contiguous_on_device(), message);
 }
 
 bool Stream::NeedsPacking() const {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "shardkit/base/relay.h"
+#include "shardkit/base/topology/relay.h"
 #include "shardkit/tensor/kernels/byte_view.h"
 #include "shardkit/tensor/strided_array.h"
 
@@ -52,8 +52,8 @@ class Stream {
   // Whether any range is on a CUDA device, where Pack and Unpack cannot reach.
   bool on_device() const { return on_device_; }
 
-  // Whether any range on a device casts.
-  bool casts_on_device() const { return casts_on_device_; }
+  // The CUDA device that all its ranges are on, or -1.
+  int only_device() const { return only_device_; }
 
   // The whole stream as one message.
   Message All() const { return {0, 0, size_}; }
@@ -65,8 +65,10 @@ class Stream {
   // since `chunk_bytes` is a multiple of 64.
   Message Next(const Message& previous, int64_t chunk_bytes) const;
 
-  // The message's memory if it is one run, otherwise null.
+  // The message's memory if it is one run, on the host or on a device;
+  // otherwise null.
   std::byte* Contiguous(const Message& message) const;
+  std::byte* ContiguousOnDevice(const Message& message) const;
 
   // Whether Contiguous can be null for some message.
   bool NeedsPacking() const;
@@ -90,10 +92,12 @@ class Stream {
   }
 
  private:
+  std::byte* Within(std::byte* run, const Message& message) const;
+
   std::vector<ByteRange> ranges_;
   int64_t size_ = 0;
   bool on_device_ = false;
-  bool casts_on_device_ = false;
+  int only_device_ = -1;
 };
 
 }  // namespace shardkit::internal

@@ -23,7 +23,9 @@ class AllGatherOperation : public Operation {
     const size_t inputs = SameView(piece_, out_[self]) ? 0 : 1;
     SHARDKIT_RETURN_IF_ERROR(
         CheckBuffers(absl::MakeSpan(&piece_, inputs), out_));
-    AddAllGather(group_, piece_, out_, exchange.AddStage());
+    AddAllGathers(
+        group_, absl::MakeSpan(&piece_, 1),
+        [&](size_t) { return absl::MakeConstSpan(out_); }, exchange);
     return absl::OkStatus();
   }
 

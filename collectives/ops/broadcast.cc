@@ -1,9 +1,11 @@
 // The root sends each other rank a part, and those ranks swap their parts.
-// Where that would not help, a part is the whole tensor; base/relay.h decides.
+// Where that would not help, a part is the whole tensor; base/topology/relay.h
+// decides.
 
-#include "shardkit/base/relay.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/topology/relay.h"
 #include "shardkit/collectives/call/prepare.h"
+#include "shardkit/collectives/ops/between_hosts.h"
 #include "shardkit/collectives/ops/shared_steps.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/tensor/copy.h"
@@ -24,6 +26,10 @@ class BroadcastOperation : public Operation {
     const bool is_root = group_.rank() == root_.value();
     SHARDKIT_RETURN_IF_ERROR(is_root ? CheckAccessible(tensor_)
                                      : CheckWritable(tensor_));
+    if (const Hosts* hosts = group_.HostsThatMatterFor(tensor_.num_bytes())) {
+      BroadcastBetweenHosts(group_, *hosts, tensor_, root_.value(), exchange);
+      return absl::OkStatus();
+    }
     const int size = group_.size();
     const Relay relay = Relay::ForCopy(tensor_.num_bytes(), size - 1, 1);
     const int first = root_.value() + 1;

@@ -7,10 +7,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
-#include "shardkit/base/relay.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/topology/relay.h"
 #include "shardkit/collectives/call/prepare.h"
 #include "shardkit/collectives/exchange/buffer_checks.h"
+#include "shardkit/collectives/ops/between_hosts.h"
 #include "shardkit/collectives/ops/shared_steps.h"
 #include "shardkit/collectives/process_group.h"
 
@@ -113,6 +114,15 @@ class AllReduceManyOperation : public Operation {
     const DType result = out_[entries[0]].dtype();
     int64_t bytes = 0;
     for (const size_t i : entries) bytes += input(i).num_bytes();
+    if (const Hosts* hosts = group_.HostsThatMatterFor(bytes);
+        hosts != nullptr && hosts->consecutive()) {
+      std::vector<const StridedArray*> in, out;
+      for (const size_t i : entries) {
+        in.push_back(&input(i));
+        out.push_back(&out_[i]);
+      }
+      return AllReduceBetweenHosts(group_, *hosts, in, out, op_, exchange);
+    }
     const bool with_votes =
         exchange.stages().empty() && bytes <= group_.payload_limit();
     Stage& stage = exchange.AddStage();
@@ -240,10 +250,9 @@ class AllGatherManyOperation : public Operation {
       outputs.insert(outputs.end(), out_[i].begin(), out_[i].end());
     }
     SHARDKIT_RETURN_IF_ERROR(CheckBuffers(pieces_, outputs, in_place));
-    Stage& stage = exchange.AddStage();
-    for (size_t i = 0; i < out_.size(); ++i) {
-      AddAllGather(group_, pieces_[i], out_[i], stage);
-    }
+    AddAllGathers(
+        group_, pieces_, [&](size_t i) { return absl::MakeConstSpan(out_[i]); },
+        exchange);
     return absl::OkStatus();
   }
 

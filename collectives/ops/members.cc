@@ -70,6 +70,12 @@ absl::StatusOr<std::optional<ProcessGroup>> ProcessGroup::Subgroup(
   return subgroup;
 }
 
+std::string ProcessGroup::name() const { return communicator_->name(); }
+
+void ProcessGroup::SetName(std::string name) const {
+  communicator_->SetName(std::move(name));
+}
+
 void ProcessGroup::Abort(absl::string_view reason) const {
   communicator_->Abort(reason);
 }

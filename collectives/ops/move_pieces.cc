@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/exchange/buffer_checks.h"
+#include "shardkit/collectives/ops/shared_steps.h"
 #include "shardkit/tensor/ops/allocate_all.h"
 
 namespace shardkit::internal {
@@ -182,6 +183,11 @@ absl::Status MovePieces::Build(Exchange& exchange) {
   SHARDKIT_RETURN_IF_ERROR(CheckBuffers(
       pattern_.pieces, out_,
       in_place ? absl::MakeSpan(&*in_place, 1) : absl::Span<size_t>()));
+  if (pattern_.repeats) {
+    AddAllGathers(
+        group_, pattern_.pieces, [&](size_t) { return out_; }, exchange);
+    return absl::OkStatus();
+  }
   AddPieceTransfers(
       pattern_, rank,
       [&](int i) -> const StridedArray& { return pattern_.piece(i); },

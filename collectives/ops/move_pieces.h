@@ -17,7 +17,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "shardkit/collectives/call/communicator.h"
-#include "shardkit/collectives/call/operation.h"
+#include "shardkit/collectives/operation/operation.h"
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit::internal {

@@ -1,9 +1,10 @@
 // ReduceScatter and AllReduce.
 
-#include "shardkit/base/relay.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/topology/relay.h"
 #include "shardkit/collectives/call/prepare.h"
 #include "shardkit/collectives/exchange/buffer_checks.h"
+#include "shardkit/collectives/ops/between_hosts.h"
 #include "shardkit/collectives/ops/shared_steps.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/tensor/copy.h"
@@ -69,6 +70,11 @@ class AllReduceOperation : public Operation {
 
   absl::Status Build(Exchange& exchange) override {
     SHARDKIT_RETURN_IF_ERROR(CheckWritable(tensor_));
+    if (const Hosts* hosts = group_.HostsThatMatterFor(tensor_.num_bytes());
+        hosts != nullptr && hosts->consecutive()) {
+      return AllReduceBetweenHosts(group_, *hosts, {&tensor_}, {&tensor_}, op_,
+                                   exchange);
+    }
     Stage& stage = exchange.AddStage();
     stage.Keep(tensor_);
     const DType dtype = tensor_.dtype();

@@ -62,13 +62,47 @@ absl::Status CheckGathered(const Communicator& group,
   return CheckType("this rank's own output", out[group.rank()], TypeOf(piece));
 }
 
-void AddAllGather(const Communicator& group, const ConstTensorView& piece,
-                  const TensorViews& out, Stage& stage) {
-  stage.Copy(piece, out[group.rank()]);
-  for (const int peer : group.everyone()) {
-    if (peer == group.rank()) continue;
-    stage.Send(peer, ByteRange(piece));
-    stage.Receive(peer, ByteRange(out[peer]));
+void AddAllGathers(const Communicator& group,
+                   absl::Span<const ConstTensorView> pieces,
+                   absl::FunctionRef<absl::Span<const TensorView>(size_t)> out,
+                   Exchange& exchange) {
+  const int self = group.rank();
+  int64_t total = 0;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    for (const TensorView& place : out(i)) total += place.num_bytes();
+  }
+  const Hosts* const hosts = group.HostsThatMatterFor(total / group.size());
+  // The rank that gets `owner`'s pieces straight from it, for `needer`.
+  const auto first_stop = [&](int owner, int needer) {
+    return hosts == nullptr || hosts->Of(owner) == hosts->Of(needer)
+               ? needer
+               : hosts->Gateway(hosts->Of(needer), owner);
+  };
+  Stage& direct = exchange.AddStage();
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    direct.Copy(pieces[i], out(i)[self]);
+    for (const int peer : group.everyone()) {
+      if (peer == self) continue;
+      if (first_stop(self, peer) == peer)
+        direct.Send(peer, ByteRange(pieces[i]));
+      if (first_stop(peer, self) == self)
+        direct.Receive(peer, ByteRange(out(i)[peer]));
+    }
+  }
+  if (hosts == nullptr) return;
+  Stage& relayed = exchange.AddStage();
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    for (const int owner : group.everyone()) {
+      if (hosts->Of(owner) == hosts->Of(self)) continue;
+      const ByteRange piece(out(i)[owner]);
+      if (const int gateway = first_stop(owner, self); gateway != self) {
+        relayed.Receive(gateway, piece);
+        continue;
+      }
+      for (const int peer : hosts->RanksOn(hosts->Of(self))) {
+        if (peer != self) relayed.Send(peer, piece);
+      }
+    }
   }
 }
 

@@ -9,10 +9,10 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "shardkit/base/relay.h"
+#include "shardkit/base/topology/relay.h"
 #include "shardkit/collectives/call/communicator.h"
-#include "shardkit/collectives/call/signature.h"
 #include "shardkit/collectives/exchange/exchange.h"
+#include "shardkit/collectives/operation/signature.h"
 #include "shardkit/tensor/strided_array.h"
 
 namespace shardkit::internal {
@@ -51,8 +51,13 @@ void AddAddends(const Communicator& group,
 absl::Status CheckGathered(const Communicator& group,
                            const ConstTensorView& piece,
                            const TensorViews& out);
-void AddAllGather(const Communicator& group, const ConstTensorView& piece,
-                  const TensorViews& out, Stage& stage);
+
+// Has out(i)[r] get rank r's pieces[i]. A large piece goes to one rank of each
+// other host, which passes it on in a second stage.
+void AddAllGathers(const Communicator& group,
+                   absl::Span<const ConstTensorView> pieces,
+                   absl::FunctionRef<absl::Span<const TensorView>(size_t)> out,
+                   Exchange& exchange);
 
 // The second hop of a relay: `receiver` swaps its part of `tensor` with the
 // rest of its clique. Receiver i is group rank (first + i) % size.

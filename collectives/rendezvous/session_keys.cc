@@ -50,7 +50,7 @@ absl::Status DeleteSession(Store& store, const std::string& session,
                            absl::Time deadline) {
   const int size = RanksOfSession(session);
   for (int rank = 0; rank < size; ++rank) {
-    for (const auto key : {ClaimKey, AddressesKey, AliveKey}) {
+    for (const auto key : {ClaimKey, AddressesKey}) {
       SHARDKIT_RETURN_IF_ERROR(store.Delete(key(session, rank), deadline));
     }
     if (absl::Now() > deadline) {

@@ -39,16 +39,13 @@ inline std::string VerdictKey(const std::string& session) {
   return session + "/verdict";
 }
 
-// The keys for connecting: where a rank listens, the first error of any rank,
-// and a rank's sign of life after that error was a timeout.
+// The keys for connecting: where a rank listens, and the first error of any
+// rank.
 inline std::string AddressesKey(const std::string& session, int rank) {
   return absl::StrCat(session, "/gloo/", rank);
 }
 inline std::string ConnectFailureKey(const std::string& session) {
   return session + "/gloo/failure";
-}
-inline std::string AliveKey(const std::string& session, int rank) {
-  return absl::StrCat(session, "/gloo/alive/", rank);
 }
 
 // Makes the ranks that are connecting fail with `error`, unless another rank's

@@ -17,6 +17,7 @@
 #include "absl/time/clock.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
+#include "shardkit/base/interruption.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/rendezvous/socket.h"
 #include "shardkit/collectives/rendezvous/store_limits.h"
@@ -180,6 +181,7 @@ class TcpStoreClient final : public Store {
       if (obstacle.ok() || !absl::IsDeadlineExceeded(status)) obstacle = status;
       pause =
           std::min(pause, unknown_host ? kLongestLookupPause : kLongestPause);
+      SHARDKIT_RETURN_IF_ERROR(internal::InterruptionScope::Check());
       absl::SleepFor(std::min(pause, deadline - absl::Now()));
       if (absl::Now() < deadline) continue;
       return absl::Status(

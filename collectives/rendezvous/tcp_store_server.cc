@@ -25,6 +25,7 @@
 #include "shardkit/base/signals_blocked.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/rendezvous/address.h"
+#include "shardkit/collectives/rendezvous/borrowed_socket.h"
 #include "shardkit/collectives/rendezvous/socket.h"
 #include "shardkit/collectives/rendezvous/store_service.h"
 #include "shardkit/collectives/rendezvous/tcp_store.h"
@@ -312,6 +313,8 @@ absl::StatusOr<std::unique_ptr<TcpStoreServer>> TcpStoreServer::Start(
       absl::StrCat("cannot serve a TCP store on port ", port);
   absl::StatusOr<Descriptor> listener = Listen(host, port);
   if (!listener.ok()) return internal::Annotate(listener.status(), context);
+  // A forked child must not keep the port from this process's successor.
+  const internal::BorrowedSocket closed_in_children(listener->get());
   const int bound_port = internal::BoundAddress(*listener).Port();
   auto loop = std::make_unique<Loop>(*std::move(listener));
   SHARDKIT_RETURN_IF_ERROR(internal::Annotate(loop->Start(), context));

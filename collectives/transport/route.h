@@ -2,6 +2,7 @@
 #define SHARDKIT_COLLECTIVES_TRANSPORT_ROUTE_H_
 
 #include <cstddef>
+#include <cstdint>
 
 #include "absl/status/status.h"
 #include "shardkit/collectives/exchange/stream.h"
@@ -47,6 +48,10 @@ class Route {
     bool moves_in_background = false;
     // Whether a stream is a single message, sent before the agreement.
     bool travels_with_vote = false;
+    // If not 0, messages are in a device's memory rather than the host's, and
+    // are cut to this size rather than the channel's. All the addends of a
+    // team must then use the route.
+    int64_t device_chunk_bytes = 0;
   };
 
   const Traits& traits() const { return traits_; }

@@ -56,6 +56,26 @@ class StreamWriter {
   ~StreamWriter() = default;
 };
 
+// The memory in which a reduction keeps a message's running result, and the
+// processor that works on it.
+class Accumulators {
+ public:
+  static constexpr int kSlots = 4;
+
+  // Each has room for a message, and they lie side by side.
+  virtual std::byte* Slot(int index) const = 0;
+
+  virtual void Copy(const std::byte* from, std::byte* to, int64_t bytes) = 0;
+
+  // As Reducer::Step.
+  virtual void Step(const Reduction& reduction, const std::byte* lhs,
+                    const std::byte* rhs, std::byte* out, int64_t count,
+                    bool first, bool last) = 0;
+
+ protected:
+  ~Accumulators() = default;
+};
+
 // How a call is going to use one stream.
 struct StreamUse {
   const Stream* stream;
@@ -65,10 +85,12 @@ struct StreamUse {
   // How many loans at a time that one must be able to make. With 0, it may
   // refuse them all.
   int loans;
+  // Whether its messages, and so its loans, are in the memory of its device.
+  bool in_device_memory;
 };
 
 // How one call reaches this rank's tensors: transport/host/ does so directly,
-// and transport/cuda/ through pinned memory. A route never needs to know which.
+// and transport/cuda/ through pinned memory or with kernels.
 class TensorAccess {
  public:
   virtual ~TensorAccess() = default;
@@ -77,6 +99,7 @@ class TensorAccess {
   // again.
   virtual StreamReader& ReaderFor(const StreamUse& use) = 0;
   virtual StreamWriter& WriterFor(const StreamUse& use) = 0;
+  virtual Accumulators& AccumulatorsFor(const StreamUse& use) = 0;
 
   // Starts a run, before the agreement. While it waits for the caller's own
   // work on the tensors, it calls `keep_waiting` and stops at its error.

@@ -11,6 +11,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "shardkit/collectives/transport/question.h"
 
@@ -18,6 +20,7 @@ namespace shardkit::internal {
 
 class Route;
 class Stream;
+struct Neighbour;
 
 // Messages between two ranks arrive in order within a lane. Lanes are
 // independent of each other.
@@ -55,6 +58,21 @@ class VoteCells {
   ~VoteCells() = default;
 };
 
+// Hears of a call's waits, on its thread. It throws nothing.
+class WaitObserver {
+ public:
+  // About every 10 ms.
+  virtual void NoteStillWaiting() = 0;
+
+  // After GroupOptions::notice_after, and its doublings. `missing` are global
+  // ranks.
+  virtual void NoteLongWait(absl::Duration waited,
+                            absl::Span<const int> missing) = 0;
+
+ protected:
+  ~WaitObserver() = default;
+};
+
 // One group's messages over a transport. Peers are group ranks, never the
 // caller's own. One thread uses a channel at a time.
 //
@@ -67,6 +85,9 @@ class Channel {
   using Ticket = int;
 
   virtual ~Channel() = default;
+
+  // Comes before the first call, if at all.
+  virtual void SetObserver(WaitObserver* /*observer*/) {}
 
   // Starts a call among all members, or with `partner` alone. Or returns the
   // error that ended the transport. It may wait for those members.
@@ -99,6 +120,9 @@ class Channel {
   // null if they go in the vote lane.
   virtual VoteCells* VoteCellsFor(int /*peer*/) { return nullptr; }
 
+  // Likewise: the counters in memory that it shares with this rank, or null.
+  virtual const Neighbour* NeighbourAt(int /*peer*/) { return nullptr; }
+
   // Any thread may call the rest, at any time.
 
   // The route for a stream to or from `peer`. Both ends must make the same
@@ -116,9 +140,14 @@ class Channel {
     return std::min(kVotePayloadBytes, chunk_bytes());
   }
 
-  // For reports to the user.
+  // Like RouteFor's answers, this may change with routes_version.
   virtual bool SharesMemoryWith(int /*peer*/) const { return false; }
 };
+
+// The ids of a job's first channels. A subgroup's is a digest.
+inline constexpr uint64_t kWorldChannel = 0;
+inline constexpr uint64_t kSurveyChannel = 1;
+inline constexpr uint64_t kDirectoryChannel = 2;
 
 // Connections from one rank to all others of the job. Thread-safe.
 class Transport {
@@ -147,6 +176,13 @@ class Transport {
                            absl::Span<Question> /*questions*/) {
     return absl::UnimplementedError("this transport cannot start a send");
   }
+
+  // The number of each global rank's host, or nothing if there is only one.
+  virtual absl::Span<const int> hosts() const { return {}; }
+
+  // Is the same on all ranks, and on those of no other job. It is empty if the
+  // calls are to go into no record.
+  virtual absl::string_view job() const { return {}; }
 
   // Why some rank of this host is reached over the network, if one is.
   virtual std::string note() const { return ""; }

@@ -12,6 +12,7 @@ namespace shardkit::python {
 void BindGroups(pybind11::module_& module);
 void BindCheckpoints(pybind11::module_& module);
 void BindDistributedTensors(pybind11::module_& module);
+void BindSync(pybind11::module_& module);
 
 }  // namespace shardkit::python
 

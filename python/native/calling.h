@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "python/native/caller_streams.h"
 #include "shardkit/base/interruption.h"
 
 namespace shardkit::python {
@@ -45,12 +46,21 @@ auto Blocking(Function function) {
   SignalCheck signals;
   const auto raised = [&] { return signals.Raised(); };
   auto result = [&] {
+    const CallerStreams streams;
     const pybind11::gil_scoped_release released;
     const internal::InterruptionScope scope(raised);
     return function();
   }();
   signals.Rethrow();
   return OrRaise(std::move(result));
+}
+
+// Calls `function`, which starts some work and does not wait, without the GIL.
+template <typename Function>
+auto Starting(Function function) {
+  const CallerStreams streams;
+  const pybind11::gil_scoped_release released;
+  return function();
 }
 
 }  // namespace shardkit::python

@@ -106,7 +106,12 @@ void BindDistributedTensors(py::module_& module) {
       .def_static("on_mesh", &OnMesh)
       .def_static("of_shards", &OfShards)
       .def("local_shapes", &LocalShapes);
-  py::class_<DistributedTensor>(module, "Distributed").def(py::init(&Borrow));
+  py::class_<DistributedTensor>(module, "Distributed")
+      .def(py::init(&Borrow))
+      .def("with_locals", [](const DistributedTensor& self,
+                             const std::vector<TensorView>& views) {
+        return Borrow(self.dtype(), self.layout(), self.rank().value(), views);
+      });
 
   module.def("type_of", [](const TensorView& view) {
     return std::pair(view.dtype(), SizesOf(view.shape()));

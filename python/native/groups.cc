@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "python/native/bindings.h"
@@ -10,7 +11,9 @@
 #include "python/native/casters.h"
 #include "python/native/python_store.h"
 #include "shardkit/collectives/call/prepare.h"
+#include "shardkit/collectives/operation/label.h"
 #include "shardkit/collectives/process_group.h"
+#include "shardkit/collectives/record/group_record.h"
 
 namespace shardkit::python {
 namespace {
@@ -60,7 +63,8 @@ ProcessGroup Form(const py::object& python_store, const std::string& address,
 // library counts its own subgroups up from 0, so this has the top bit set.
 ProcessGroup Twin(const ProcessGroup& group) {
   const internal::Communicator& parent = group.communicator();
-  return ProcessGroup(parent.Subgroup(parent.members(), uint64_t{1} << 63));
+  return ProcessGroup(parent.Subgroup(parent.members(), uint64_t{1} << 63,
+                                      parent.name() + "/tagged"));
 }
 
 template <typename List>
@@ -132,6 +136,19 @@ void BindGroups(py::module_& module) {
   const py::release_gil_before_calling_cpp_dtor may_wait;
   const py::call_guard<py::gil_scoped_release> without_gil;
 
+  module.def("set_stream_source", &CallerStreams::SetSource);
+
+  // Returns the label that it replaces, for `restore`.
+  py::class_<internal::Label>(module, "Label")
+      .def_static("set",
+                  [](const std::string& text) {
+                    return std::exchange(internal::Label::Current(),
+                                         internal::LabelOf(text));
+                  })
+      .def("restore", [](const internal::Label& self) {
+        internal::Label::Current() = self;
+      });
+
   py::class_<Work>(module, "Work", may_wait)
       .def("is_done", &Work::IsDone)
       .def(
@@ -144,7 +161,10 @@ void BindGroups(py::module_& module) {
            [](const Work& self) { Blocking([&] { return self.Wait(); }); });
 
   py::class_<PreparedCall>(module, "Call")
-      .def("start", &PreparedCall::Start, without_gil)
+      .def("start",
+           [](const PreparedCall& self) {
+             return Starting([&] { return self.Start(); });
+           })
       .def("run", [](const PreparedCall& self) {
         Blocking([&] { return self.Run(); });
       });
@@ -152,6 +172,11 @@ void BindGroups(py::module_& module) {
   py::class_<ProcessGroup> group(module, "Group", may_wait);
   group.def(py::init(&Form))
       .def("twin", &Twin)
+      .def("set_name", &ProcessGroup::SetName)
+      .def("show_ranks_as",
+           [](const ProcessGroup& self, std::vector<int> ranks) {
+             self.communicator().record().ShowRanksAs(std::move(ranks));
+           })
       .def("size", &ProcessGroup::size)
       .def("rank", [](const ProcessGroup& self) { return self.rank().value(); })
       .def("check", [](const ProcessGroup& self) { OrRaise(self.status()); })

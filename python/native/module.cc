@@ -4,4 +4,5 @@ PYBIND11_MODULE(_native, module) {
   shardkit::python::BindGroups(module);
   shardkit::python::BindCheckpoints(module);
   shardkit::python::BindDistributedTensors(module);
+  shardkit::python::BindSync(module);
 }

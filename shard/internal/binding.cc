@@ -10,6 +10,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/exchange/buffer_checks.h"
@@ -289,6 +290,15 @@ absl::Status AddStages(const Communicator& group, const Schedule& schedule,
   return absl::OkStatus();
 }
 
+template <typename Tensors>
+void NameAfter(const Tensors& tensors, Exchange& exchange) {
+  if (tensors.empty() || tensors.front().name.empty()) return;
+  const size_t more = tensors.size() - 1;
+  exchange.SetSubject(
+      absl::StrCat(tensors.front().name,
+                   more == 0 ? "" : absl::StrCat(" and ", more, " more")));
+}
+
 GlobalRank OwnRank(const Communicator& group) {
   return GlobalRank(group.members()[group.rank()]);
 }
@@ -343,6 +353,7 @@ absl::Status BindSchedule(const Communicator& group,
   };
   Locals<ConstTensorView> from(source_at, schedule, sources);
   Locals<TensorView> to(target_at, schedule, targets);
+  NameAfter(moves, exchange);
   SHARDKIT_RETURN_IF_ERROR(from.Check(moves.size(), OwnRank(group)));
   SHARDKIT_RETURN_IF_ERROR(to.Check(moves.size(), OwnRank(group)));
   return AddStages(group, schedule, from, to, exchange);
@@ -357,6 +368,7 @@ absl::Status BindSchedule(const Communicator& group, const MappedMoves& moves,
   const auto target_at = [&](size_t i) { return OperandOf(moves.targets[i]); };
   Locals<ConstTensorView> from(source_at, schedule, sources);
   Locals<TensorView> to(target_at, schedule, targets);
+  NameAfter(moves.targets, exchange);
   SHARDKIT_RETURN_IF_ERROR(from.Check(moves.sources.size(), OwnRank(group)));
   SHARDKIT_RETURN_IF_ERROR(to.Check(moves.targets.size(), OwnRank(group)));
   SHARDKIT_RETURN_IF_ERROR(AddRoundingStages(schedule, from, exchange));
@@ -369,8 +381,9 @@ absl::Status BindMappedMoves(const Communicator& group,
                              absl::Span<const TensorView> targets,
                              Exchange& exchange) {
   SHARDKIT_RETURN_IF_ERROR(CheckRanks(moves, group));
-  SHARDKIT_ASSIGN_OR_RETURN(const Schedule schedule,
-                            PlanMappedMoves(moves, OwnRank(group)));
+  SHARDKIT_ASSIGN_OR_RETURN(
+      const Schedule schedule,
+      PlanMappedMoves(moves, OwnRank(group), group.job_hosts()));
   return BindSchedule(group, moves, schedule, sources, targets, exchange);
 }
 

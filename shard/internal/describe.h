@@ -6,7 +6,7 @@
 
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
-#include "shardkit/collectives/call/signature.h"
+#include "shardkit/collectives/operation/signature.h"
 #include "shardkit/shard/plan/mapped_move.h"
 #include "shardkit/shard/plan/move.h"
 #include "shardkit/shard/spec/layout.h"

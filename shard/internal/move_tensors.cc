@@ -33,8 +33,9 @@ absl::Status RunMoves(const ProcessGroup& group, absl::string_view operation,
   const auto prepare = [&](Exchange& exchange) -> absl::Status {
     SHARDKIT_RETURN_IF_ERROR(list(listed));
     SHARDKIT_RETURN_IF_ERROR(CheckRanks(moves, communicator));
-    SHARDKIT_ASSIGN_OR_RETURN(const Schedule schedule,
-                              PlanRank(moves, group.global_rank()));
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const Schedule schedule,
+        PlanRank(moves, group.global_rank(), communicator.job_hosts()));
     return BindSchedule(communicator, moves, schedule, listed.sources,
                         listed.targets, exchange);
   };

@@ -15,7 +15,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/collectives/call/signature.h"
+#include "shardkit/collectives/operation/signature.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/shard/distributed_tensor.h"
 #include "shardkit/shard/internal/tensor_factory.h"

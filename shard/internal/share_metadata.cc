@@ -8,6 +8,32 @@
 namespace shardkit::internal {
 namespace {
 
+// In a larger group, strings go through a tree, so that not every pair of ranks
+// needs a connection.
+constexpr int kMaxDirectRanks = 16;
+
+// The strings go up a binomial tree. Then each rank gets those that it lacks.
+void AddTree(const std::vector<TensorView>& views, int rank,
+             Exchange& exchange) {
+  const int size = static_cast<int>(views.size());
+  const auto add_stage = [&](int span, bool up) {
+    Stage& stage = exchange.AddStage();
+    const int child = rank | span;
+    if (rank % span != 0 || child >= size) return;
+    for (int i = 0; i < size; ++i) {
+      if ((i >= child && i < child + span) != up) continue;
+      if ((rank == child) == up) {
+        stage.Send(rank ^ span, ByteRange(views[i]));
+      } else {
+        stage.Receive(rank ^ span, ByteRange(views[i]));
+      }
+    }
+  };
+  int span = 1;
+  for (; span < size; span *= 2) add_stage(span, /*up=*/true);
+  for (span /= 2; span > 0; span /= 2) add_stage(span, /*up=*/false);
+}
+
 // Sends this rank's string to all the others, and receives theirs. Every string
 // must already have its final size.
 absl::Status AddAllGather(std::vector<std::string>& strings, int rank,
@@ -18,6 +44,10 @@ absl::Status AddAllGather(std::vector<std::string>& strings, int rank,
         views[i],
         TensorView::Create(strings[i].data(), DType::kU8,
                            {static_cast<int64_t>(strings[i].size())}));
+  }
+  if (views.size() > kMaxDirectRanks) {
+    AddTree(views, rank, exchange);
+    return absl::OkStatus();
   }
   Stage& stage = exchange.AddStage();
   for (int peer = 0; peer < static_cast<int>(views.size()); ++peer) {

@@ -11,13 +11,18 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
-#include "shardkit/collectives/call/signature.h"
+#include "shardkit/collectives/operation/signature.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/tensor/shape.h"
 
 namespace shardkit::internal {
 
 void AppendInt(std::string& bytes, int64_t value);
+// For integers and enumerators of any types. MetadataReader::Read undoes it.
+template <typename... Numbers>
+void AppendInts(std::string& bytes, Numbers... numbers) {
+  (AppendInt(bytes, static_cast<int64_t>(numbers)), ...);
+}
 void AppendDims(std::string& bytes, absl::Span<const int64_t> dims);
 void AppendText(std::string& bytes, absl::string_view text);
 
@@ -30,6 +35,10 @@ class MetadataReader {
   bool done() const { return rest_.empty(); }
 
   int64_t Int();
+  template <typename... Numbers>
+  void Read(Numbers&... numbers) {
+    ((numbers = static_cast<Numbers>(Int())), ...);
+  }
   Dims Ints();
   absl::string_view Text();
 

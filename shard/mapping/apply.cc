@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tensor/cuda/device_copy.h"
 #include "shardkit/tensor/kernels/byte_view.h"

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/mapping/matching.h"
 #include "shardkit/shard/mapping/rule_run.h"
 #include "shardkit/shard/mapping/rules.h"

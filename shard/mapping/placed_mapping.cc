@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/mapping/error_list.h"
 
 namespace shardkit::internal {

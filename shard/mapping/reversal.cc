@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/mapping/error_list.h"
 #include "shardkit/shard/mapping/lowering.h"
 #include "shardkit/shard/mapping/matching.h"

@@ -8,7 +8,7 @@
 
 #include "absl/strings/strip.h"
 #include "shardkit/base/annotate.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/tensor/kernels/cast.h"
 
 namespace shardkit::internal {

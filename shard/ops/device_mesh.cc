@@ -47,8 +47,8 @@ class DeviceMesh::Groups {
     members.reserve(ranks.size());
     for (const GlobalRank member : ranks) members.push_back(member.value());
     groups_.reserve(groups_.size() + 1);  // So that a new group is never lost.
-    return groups_.emplace_back(
-        parent_.communicator().Subgroup(std::move(members), occasion_));
+    return groups_.emplace_back(parent_.communicator().Subgroup(
+        std::move(members), occasion_, absl::StrJoin(mesh.names(), "+")));
   }
 
  private:

@@ -7,7 +7,7 @@
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
 #include "shardkit/collectives/call/prepare.h"
-#include "shardkit/collectives/call/signature.h"
+#include "shardkit/collectives/operation/signature.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/describe.h"
 #include "shardkit/shard/mapping/placed_mapping.h"
@@ -42,11 +42,12 @@ struct Plan::State {
   absl::Status MakeSchedule() {
     const internal::Communicator& communicator = group.communicator();
     const GlobalRank rank = group.global_rank();
+    const absl::Span<const int> hosts = communicator.job_hosts();
     SHARDKIT_RETURN_IF_ERROR(mapped ? CheckRanks(mapped->moves, communicator)
                                     : CheckRanks(moves, communicator));
-    SHARDKIT_ASSIGN_OR_RETURN(schedule,
-                              mapped ? PlanMappedMoves(mapped->moves, rank)
-                                     : internal::PlanRank(moves, rank));
+    SHARDKIT_ASSIGN_OR_RETURN(
+        schedule, mapped ? PlanMappedMoves(mapped->moves, rank, hosts)
+                         : internal::PlanRank(moves, rank, hosts));
     // A rank could not make a buffer that ends inside a byte, so it would never
     // call Run and the others would wait.
     absl::Status status;
@@ -211,8 +212,10 @@ PreparedCall Plan::Prepare(const ConstTensorViews& sources,
 
 absl::StatusOr<Traffic> Plan::traffic(GlobalRank rank) const {
   SHARDKIT_RETURN_IF_ERROR(state_->group.ToGroupRank(rank).status());
-  if (state_->mapped) return TrafficOfMapped(state_->mapped->moves, rank);
-  return TrafficOf(state_->moves, rank);
+  const absl::Span<const int> hosts = state_->group.communicator().job_hosts();
+  if (state_->mapped)
+    return TrafficOfMapped(state_->mapped->moves, rank, hosts);
+  return internal::TrafficOnHosts(state_->moves, rank, hosts);
 }
 
 std::string Plan::ToString() const {

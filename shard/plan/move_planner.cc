@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "shardkit/shard/plan/holders_by_host.h"
 #include "shardkit/shard/plan/receivers.h"
 #include "shardkit/shard/spec/box_index.h"
 #include "shardkit/tensor/tensor.h"
@@ -97,7 +98,9 @@ class MovePlanner {
         period_(ValuePeriod(to_)),
         senders_(CountSenders(from_)),
         schedule_(schedule),
-        stage_(stage) {}
+        stage_(stage),
+        sources_by_host_(from_, move.hosts),
+        targets_by_host_(to_, move.hosts) {}
 
   void Plan() {
     // The pieces that this rank has or needs, each as the numbers of its source
@@ -185,7 +188,86 @@ class MovePlanner {
     }
   }
 
+  // Whether the piece is to cross once to each host, rather than to each rank.
+  // Then its sources send it to all the hosts themselves, so that is not done
+  // where a few would have to serve very many.
+  bool GoesByHost(const Piece& piece) {
+    constexpr int64_t kFewHosts = 8;
+    const int holders = to_.tiles[piece.target].num_holders;
+    if (move_.hosts.empty() || stage_ != nullptr || period_ > 1 || holders < 2)
+      return false;
+    const HoldersByHost::Groups& targets = targets_by_host_.Of(piece.target);
+    const auto hosts = static_cast<int64_t>(targets.size());
+    const bool all_on_one =
+        hosts == 1 &&
+        sources_by_host_.Of(piece.source).count(targets.begin()->first) > 0;
+    return !all_on_one && hosts < holders &&
+           hosts <= std::max(kFewHosts, senders_ * holders / hosts);
+  }
+
+  void PlanByHost(const Piece& piece) {
+    const HoldersByHost::Groups& targets = targets_by_host_.Of(piece.target);
+    const int own_host = move_.hosts[rank_.value()];
+    if (piece.own_source < 0)
+      return PlanForHost(piece, own_host, targets.at(own_host));
+    for (const auto& [host, positions] : targets)
+      PlanForHost(piece, host, positions);
+  }
+
+  // `positions` are those of the target tile's holders on that host. If a
+  // source is there too, it serves each of them. If not, they each get a part
+  // and swap.
+  void PlanForHost(const Piece& piece, int host,
+                   const std::vector<int>& positions) {
+    const auto sources = from_.HoldersOf(from_.tiles[piece.source]);
+    const auto targets = to_.HoldersOf(to_.tiles[piece.target]);
+    const HoldersByHost::Groups& places = sources_by_host_.Of(piece.source);
+    const auto near = places.find(host);
+    const size_t turn =
+        move_.index + move_.tensor[kInResult] + piece.target + host;
+    const Relay::Range all{0, piece.bytes};
+    const int count = static_cast<int>(positions.size());
+    const Relay relay = Relay::ForHost(piece.bytes, count);
+    const int self = static_cast<int>(
+        std::find(positions.begin(), positions.end(), piece.own_target) -
+        positions.begin());
+    for (int i = 0; i < count; ++i) {
+      const GlobalRank peer = targets[positions[i]].rank;
+      if (near == places.end()) {
+        AddTransfer(piece, sources[turn % sources.size()].rank, peer,
+                    relay.PartOf(i));
+        if (self < count && i != self)
+          SwapParts(piece, peer, relay.PartOf(self), relay.PartOf(i));
+      } else if (PositionIn(from_, peer, piece.source) < 0) {
+        const int source = near->second[(turn + i) % near->second.size()];
+        AddTransfer(piece, sources[source].rank, peer, all);
+      } else if (peer == rank_) {
+        schedule_.copies.push_back(
+            {SourceRegion(piece, all), TargetRegion(piece, all)});
+      }
+    }
+  }
+
+  void AddTransfer(const Piece& piece, GlobalRank from, GlobalRank to,
+                   Relay::Range part) {
+    if (part.size() == 0) return;
+    if (from == rank_)
+      schedule_.sends.push_back({to, SourceRegion(piece, part)});
+    if (to == rank_)
+      schedule_.receives.push_back({from, TargetRegion(piece, part)});
+  }
+
+  void SwapParts(const Piece& piece, GlobalRank peer, Relay::Range ours,
+                 Relay::Range theirs) {
+    if (ours.size() > 0)
+      schedule_.relayed_sends.push_back({peer, TargetRegion(piece, ours)});
+    if (theirs.size() > 0) {
+      schedule_.relayed_receives.push_back({peer, TargetRegion(piece, theirs)});
+    }
+  }
+
   void PlanPiece(const Piece& piece) {
+    if (GoesByHost(piece)) return PlanByHost(piece);
     const Relay::Range all{0, piece.bytes};
 
     std::vector<int> supplied = HoldersOfBoth(piece);
@@ -292,14 +374,7 @@ class MovePlanner {
     const Relay::Range clique = relay.CliqueOf(self);
     for (int i = static_cast<int>(clique.begin); i < clique.end; ++i) {
       if (i == self) continue;
-      const GlobalRank peer = Receiver(piece, receivers, i);
-      if (part.size() > 0) {
-        schedule_.relayed_sends.push_back({peer, TargetRegion(piece, part)});
-      }
-      if (const Relay::Range theirs = relay.PartOf(i); theirs.size() > 0) {
-        schedule_.relayed_receives.push_back(
-            {peer, TargetRegion(piece, theirs)});
-      }
+      SwapParts(piece, Receiver(piece, receivers, i), part, relay.PartOf(i));
     }
   }
 
@@ -350,6 +425,8 @@ class MovePlanner {
   const int senders_;
   Schedule& schedule_;
   Schedule::ReduceStage* const stage_;
+  HoldersByHost sources_by_host_;
+  HoldersByHost targets_by_host_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "absl/types/span.h"
 #include "shardkit/base/rank.h"
 #include "shardkit/shard/plan/mapped_piece.h"
 #include "shardkit/shard/plan/schedule.h"
@@ -17,6 +18,7 @@ struct TiledMove {
   const Tiling& to;
   DType wire;  // The dtype that travels.
   int index;   // Among the moves, or among the pieces of its target.
+  absl::Span<const int> hosts;  // As for PlanRank.
   const MappedPiece* piece = nullptr;
   std::array<int, 2> tensor = {};  // With a piece: as in Schedule::Part.
 };

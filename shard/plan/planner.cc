@@ -57,12 +57,13 @@ StageKey StageKeyOf(DType dtype, const Tiling& from) {
 
 class ScheduleBuilder {
  public:
-  explicit ScheduleBuilder(GlobalRank rank) : rank_(rank) {}
+  ScheduleBuilder(GlobalRank rank, absl::Span<const int> hosts)
+      : rank_(rank), hosts_(hosts) {}
 
   absl::Status AddMove(absl::Span<const Move> moves, int index) {
     const Move& move = moves[index];
     SHARDKIT_RETURN_IF_ERROR(AboutTensor(move.name, CheckMove(move)));
-    Add({move.from.tiling(), move.to.tiling(), move.dtype, index});
+    Add({move.from.tiling(), move.to.tiling(), move.dtype, index, hosts_});
     return absl::OkStatus();
   }
 
@@ -119,6 +120,7 @@ class ScheduleBuilder {
          target.layout.tiling(),
          WireDType(last, target.dtype),
          index,
+         hosts_,
          &piece,
          {static_cast<int>(source - moves.sources.begin()), target_index}});
     return absl::OkStatus();
@@ -142,15 +144,16 @@ class ScheduleBuilder {
   }
 
   const GlobalRank rank_;
+  const absl::Span<const int> hosts_;
   Schedule schedule_;
   std::map<StageKey, size_t> stages_;
 };
 
 }  // namespace
 
-absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves,
-                                  GlobalRank rank) {
-  ScheduleBuilder builder(rank);
+absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves, GlobalRank rank,
+                                  absl::Span<const int> hosts) {
+  ScheduleBuilder builder(rank, hosts);
   for (int i = 0; i < static_cast<int>(moves.size()); ++i) {
     SHARDKIT_RETURN_IF_ERROR(builder.AddMove(moves, i));
   }
@@ -158,15 +161,17 @@ absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves,
 }
 
 absl::StatusOr<Schedule> PlanOneMove(absl::Span<const Move> moves, int index,
-                                     GlobalRank rank) {
-  ScheduleBuilder builder(rank);
+                                     GlobalRank rank,
+                                     absl::Span<const int> hosts) {
+  ScheduleBuilder builder(rank, hosts);
   SHARDKIT_RETURN_IF_ERROR(builder.AddMove(moves, index));
   return std::move(builder).Finish();
 }
 
 absl::StatusOr<Schedule> PlanMappedMoves(const MappedMoves& moves,
-                                         GlobalRank rank) {
-  ScheduleBuilder builder(rank);
+                                         GlobalRank rank,
+                                         absl::Span<const int> hosts) {
+  ScheduleBuilder builder(rank, hosts);
   for (int i = 0; i < static_cast<int>(moves.targets.size()); ++i) {
     SHARDKIT_RETURN_IF_ERROR(builder.AddTarget(moves, i));
   }

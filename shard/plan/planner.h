@@ -19,17 +19,22 @@ namespace shardkit::internal {
 // When nothing is reduced, no rank receives a byte that it holds or does not
 // need. An element of a Partial tensor is reduced by one rank, which passes the
 // result to the others that need it.
-absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves,
-                                  GlobalRank rank);
+//
+// `hosts` has the host of each global rank, or nothing if there is only one. A
+// copied byte then crosses to each host once.
+absl::StatusOr<Schedule> PlanRank(absl::Span<const Move> moves, GlobalRank rank,
+                                  absl::Span<const int> hosts = {});
 
 // Only the transfers that PlanRank would make for moves[index].
 absl::StatusOr<Schedule> PlanOneMove(absl::Span<const Move> moves, int index,
-                                     GlobalRank rank);
+                                     GlobalRank rank,
+                                     absl::Span<const int> hosts = {});
 
 // As PlanRank. Pieces are cut to the tiles of both layouts, so that no rank
 // gets more than its own part, in the smallest dtype on the piece's way.
 absl::StatusOr<Schedule> PlanMappedMoves(const MappedMoves& moves,
-                                         GlobalRank rank);
+                                         GlobalRank rank,
+                                         absl::Span<const int> hosts = {});
 
 // "tensor 'w'", with control characters escaped, or "" if it has no name.
 std::string TensorLabel(absl::string_view name);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "shardkit/base/rank.h"
-#include "shardkit/base/relay.h"
+#include "shardkit/base/topology/relay.h"
 #include "shardkit/shard/plan/mapped_piece.h"
 #include "shardkit/tensor/box.h"
 #include "shardkit/tensor/dtype.h"

@@ -101,12 +101,18 @@ std::string Traffic::ToString() const {
 
 absl::StatusOr<Traffic> TrafficOf(absl::Span<const Move> moves,
                                   GlobalRank rank) {
-  return internal::CatchExceptions([&]() -> absl::StatusOr<Traffic> {
+  return internal::TrafficOnHosts(moves, rank, {});
+}
+
+absl::StatusOr<Traffic> internal::TrafficOnHosts(absl::Span<const Move> moves,
+                                                 GlobalRank rank,
+                                                 absl::Span<const int> hosts) {
+  return CatchExceptions([&]() -> absl::StatusOr<Traffic> {
     TrafficCounter counter(rank);
     // One move at a time, since the whole schedule of a large job is large.
     for (int i = 0; i < static_cast<int>(moves.size()); ++i) {
       SHARDKIT_ASSIGN_OR_RETURN(const Schedule schedule,
-                                internal::PlanOneMove(moves, i, rank));
+                                PlanOneMove(moves, i, rank, hosts));
       counter.Add(schedule);
     }
     return std::move(counter).Finish();
@@ -114,10 +120,11 @@ absl::StatusOr<Traffic> TrafficOf(absl::Span<const Move> moves,
 }
 
 absl::StatusOr<Traffic> internal::TrafficOfMapped(const MappedMoves& moves,
-                                                  GlobalRank rank) {
+                                                  GlobalRank rank,
+                                                  absl::Span<const int> hosts) {
   return CatchExceptions([&]() -> absl::StatusOr<Traffic> {
     SHARDKIT_ASSIGN_OR_RETURN(const Schedule schedule,
-                              PlanMappedMoves(moves, rank));
+                              PlanMappedMoves(moves, rank, hosts));
     TrafficCounter counter(rank);
     counter.Add(schedule);
     return std::move(counter).Finish();

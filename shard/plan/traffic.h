@@ -24,18 +24,24 @@ struct Traffic {
   std::string ToString() const;
 };
 
-// What `rank` would move. Needs no group, and any thread may call it. Returns
-// InvalidArgument if a move's layouts differ in shape, or its dtype cannot be
-// reduced as they ask; OutOfRange if a total does not fit int64_t; and
-// ResourceExhausted if memory runs out.
+// What `rank` would move if all ranks were on one host. Needs no group, and any
+// thread may call it. Returns InvalidArgument if a move's layouts differ in
+// shape, or its dtype cannot be reduced as they ask; OutOfRange if a total does
+// not fit int64_t; and ResourceExhausted if memory runs out.
 absl::StatusOr<Traffic> TrafficOf(absl::Span<const Move> moves,
                                   GlobalRank rank);
 
 namespace internal {
 
 struct MappedMoves;
+
+// `hosts` is as for PlanRank.
+absl::StatusOr<Traffic> TrafficOnHosts(absl::Span<const Move> moves,
+                                       GlobalRank rank,
+                                       absl::Span<const int> hosts);
 absl::StatusOr<Traffic> TrafficOfMapped(const MappedMoves& moves,
-                                        GlobalRank rank);
+                                        GlobalRank rank,
+                                        absl::Span<const int> hosts = {});
 
 }  // namespace internal
 }  // namespace shardkit

@@ -1,13 +1,11 @@
 #include "shardkit/tensor/cuda/copy_queue.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/tensor/cuda/kernel_plan.h"
-#include "shardkit/tensor/cuda/memory.h"
-#include "shardkit/tensor/kernels/cast.h"
 #include "shardkit/tensor/kernels/copy_loop.h"
 
 namespace shardkit::internal {
@@ -17,7 +15,9 @@ namespace {
 // of fewer bytes than this.
 constexpr int64_t kMin2DWidth = 512;
 
-constexpr int64_t kUncastBytes = 1 << 20;
+// A larger copy to or from the host is left to the copy engines, which need not
+// wait for this process's turn on the GPU.
+constexpr int64_t kMaxBatchedHostBytes = 8 << 10;
 
 bool Fits2D(const CopyLoop& loop, int64_t max_pitch) {
   if (loop.axes.size() != 1 || loop.run < kMin2DWidth) return false;
@@ -26,10 +26,24 @@ bool Fits2D(const CopyLoop& loop, int64_t max_pitch) {
          std::max(rows.from_stride, rows.to_stride) <= max_pitch;
 }
 
+bool IsOneRun(const KernelBatch::Job& job) {
+  return job.from_number == Number::kRaw && job.axes == 1 &&
+         job.from_stride[0] == job.width && job.to_stride[0] == job.width;
+}
+
+// The size of so many of a view's bytes in its memory, and the other way round.
+int64_t InMemory(const ByteView& view, int64_t bytes) {
+  return view.casts() ? view.StoredBytes(bytes) : bytes;
+}
+
+int64_t InSequence(const ByteView& view, int64_t bytes) {
+  return bytes * BitWidth(view.dtype()) / BitWidth(view.stored_dtype());
+}
+
 }  // namespace
 
 void CopyQueue::Submit(int device,
-                       absl::FunctionRef<absl::Status(PooledStream&)> work) {
+                       absl::FunctionRef<absl::Status(Lane&)> work) {
   if (!status_.ok()) return;
   auto lane = std::find_if(lanes_.begin(), lanes_.end(), [&](const Lane& it) {
     return it.stream->device() == device;
@@ -41,97 +55,108 @@ void CopyQueue::Submit(int device,
     lane = lanes_.insert(lanes_.end(), Lane{*std::move(stream)});
   }
   lane->unmarked = true;
-  status_ = Annotate(
-      OnDevice(device, [&](CudaRuntime&) { return work(*lane->stream); }),
-      "cuda:", device);
+  status_ =
+      Annotate(OnDevice(device, [&](CudaRuntime&) { return work(*lane); }),
+               "cuda:", device);
 }
 
-void CopyQueue::Start(int device, const CopyLoop& loop, const std::byte* from,
-                      std::byte* to, bool within_device) {
-  if (loop.run == 0) return;
-  Submit(device, [&](PooledStream& stream) {
-    CudaRuntime& runtime = stream.runtime();
-    if (loop.axes.empty()) {
-      return runtime.Copy(from, to, loop.run, stream.handle());
-    }
-    // Within a device, a 2-D copy may refuse a pitch that CUDA did not choose.
-    if (!within_device && Fits2D(loop, stream.max_pitch())) {
-      const Axis& rows = loop.axes.front();
-      return runtime.Copy2D(from, rows.from_stride, to, rows.to_stride,
-                            loop.run, rows.size, stream.handle());
-    }
-    absl::Status status;
-    PlanKernels(loop, from, to, [&](KernelCopy& copy) {
-      if (status.ok()) status = runtime.Launch(copy, stream.handle());
+absl::Status CopyQueue::AddToBatch(Lane& lane, const KernelBatch::Job& job) {
+  if (lane.batch == nullptr) lane.batch = std::make_unique<KernelBatch>();
+  KernelBatch& batch = *lane.batch;
+  batch.jobs[batch.count++] = job;
+  return batch.count == KernelBatch::kMaxJobs ? LaunchBatch(lane)
+                                              : absl::OkStatus();
+}
+
+absl::Status CopyQueue::LaunchBatch(Lane& lane) {
+  if (lane.batch == nullptr || lane.batch->count == 0) return absl::OkStatus();
+  const PooledStream& stream = *lane.stream;
+  const KernelBatch::Job& first = lane.batch->jobs[0];
+  absl::Status status =
+      lane.batch->count == 1 && IsOneRun(first)
+          ? stream.runtime().Copy(first.from, first.to,
+                                  first.words * first.width, stream.handle())
+          : stream.runtime().Launch(*lane.batch, stream.handle());
+  lane.batch->count = 0;
+  return status;
+}
+
+void CopyQueue::Start(int device, CopyLoop& loop, CopyDTypes dtypes,
+                      const std::byte* from, std::byte* to,
+                      bool within_device) {
+  SortByTarget(loop);
+  PlanCopy(loop, dtypes, from, to, [&](KernelCopy& copy) {
+    Submit(device, [&](Lane& lane) {
+      CudaRuntime& runtime = lane.stream->runtime();
+      const CudaStream stream = lane.stream->handle();
+      if (const auto job = AsJob(copy);
+          job &&
+          (within_device || copy.words * copy.width <= kMaxBatchedHostBytes)) {
+        return AddToBatch(lane, *job);
+      }
+      if (!dtypes.casts() && loop.axes.empty()) {
+        return runtime.Copy(from, to, loop.run, stream);
+      }
+      // Within a device, a 2-D copy may refuse a pitch that CUDA did not
+      // choose.
+      if (!dtypes.casts() && !within_device &&
+          Fits2D(loop, lane.stream->max_pitch())) {
+        const Axis& rows = loop.axes.front();
+        return runtime.Copy2D(from, rows.from_stride, to, rows.to_stride,
+                              loop.run, rows.size, stream);
+      }
+      if (const auto tiles = AsTiles(copy))
+        return runtime.Launch(*tiles, stream);
+      return runtime.Launch(copy, stream);
     });
-    return status;
   });
 }
 
-absl::Status CopyQueue::ReserveForCasts() {
-  if (uncast_ == nullptr) {
-    SHARDKIT_ASSIGN_OR_RETURN(uncast_, LeasePinned(kUncastBytes));
-  }
-  return absl::OkStatus();
-}
-
-void CopyQueue::ForEachCastPiece(
-    const ByteView& view, int64_t count,
-    absl::FunctionRef<void(int64_t, int64_t)> visit) {
-  status_.Update(ReserveForCasts());
-  const int64_t step =
-      kUncastBytes / BitWidth(view.stored_dtype()) * BitWidth(view.dtype());
-  for (int64_t at = 0; at < count && status_.ok(); at += step) {
-    visit(at, std::min(step, count - at));
-  }
-}
-
-// The kernel writes and reads pinned memory itself, in the order of the stream,
+// A kernel writes and reads pinned memory itself, in the order of the stream,
 // so packing needs neither scratch on the device nor a second copy.
 void CopyQueue::Pack(const ByteView& view, int64_t begin, int64_t count,
                      std::byte* out) {
   if (!view.on_device()) return view.Pack(begin, count, out);
-  if (view.casts()) {
-    return ForEachCastPiece(view, count, [&](int64_t at, int64_t bytes) {
-      Pack(view.As(view.stored_dtype()), view.StoredBytes(begin + at),
-           view.StoredBytes(bytes), uncast_.get());
-      WaitForAll();
-      CastElements(view.stored_dtype(), uncast_.get(), view.dtype(), out + at,
-                   8 * bytes / BitWidth(view.dtype()));
-    });
-  }
-  view.ForEachBox(begin, count,
-                  [&](CopyLoop& loop, std::byte* first, int64_t at) {
-                    MergeAxes(loop);
-                    Start(view.device(), loop, first, out + at, false);
-                  });
+  view.ForEachBox(
+      InMemory(view, begin), InMemory(view, count),
+      [&](CopyLoop& loop, std::byte* first, int64_t at) {
+        Start(view.device(), loop,
+              {view.stored_dtype(), view.stored_dtype(), view.dtype()}, first,
+              out + InSequence(view, at), packed_ == Packed::kOnDevice);
+      });
 }
 
 void CopyQueue::Unpack(const ByteView& view, int64_t begin, int64_t count,
                        const std::byte* in) {
   if (!view.on_device()) return view.Unpack(begin, count, in);
-  if (view.casts()) {
-    return ForEachCastPiece(view, count, [&](int64_t at, int64_t bytes) {
-      WaitForAll();
-      CastElements(view.dtype(), in + at, view.stored_dtype(), uncast_.get(),
-                   8 * bytes / BitWidth(view.dtype()));
-      Unpack(view.As(view.stored_dtype()), view.StoredBytes(begin + at),
-             view.StoredBytes(bytes), uncast_.get());
-    });
-  }
-  view.ForEachBox(begin, count,
-                  [&](CopyLoop& loop, std::byte* first, int64_t at) {
-                    Reverse(loop);
-                    MergeAxes(loop);
-                    Start(view.device(), loop, in + at, first, false);
-                  });
+  view.ForEachBox(
+      InMemory(view, begin), InMemory(view, count),
+      [&](CopyLoop& loop, std::byte* first, int64_t at) {
+        Reverse(loop);
+        Start(view.device(), loop,
+              {view.stored_dtype(), view.dtype(), view.stored_dtype()},
+              in + InSequence(view, at), first, packed_ == Packed::kOnDevice);
+      });
 }
 
 void CopyQueue::Copy(const StridedArray& from, const StridedArray& to) {
+  const int device = (to.device().is_cuda() ? to : from).device().index();
+  if (from.device().is_cuda() && from.device().index() != device) {
+    return Submit(device, [&](Lane& lane) {
+      return lane.stream->runtime().CopyBetween(
+          from.data(), from.device().index(), MutableData(to), device,
+          to.num_bytes(), lane.stream->handle());
+    });
+  }
   CopyLoop loop = MakeCopyLoop(from, to);
-  SortByTarget(loop);
-  Start((to.device().is_cuda() ? to : from).device().index(), loop, from.data(),
+  Start(device, loop, {from.dtype(), from.dtype(), to.dtype()}, from.data(),
         MutableData(to), from.device() == to.device());
+}
+
+void CopyQueue::CopyBytes(int device, const std::byte* from, std::byte* to,
+                          int64_t count) {
+  CopyLoop loop{{}, count};
+  Start(device, loop, {}, from, to, /*within_device=*/true);
 }
 
 void CopyQueue::Fill(const StridedArray& to, const std::byte* element,
@@ -139,23 +164,31 @@ void CopyQueue::Fill(const StridedArray& to, const std::byte* element,
   CopyLoop loop = MakeCopyLoop(to, to);
   SortByTarget(loop);
   for (Axis& axis : loop.axes) axis.from_stride = 0;
-  Submit(to.device().index(), [&](PooledStream& stream) {
-    absl::Status status;
-    PlanKernels(loop, nullptr, MutableData(to), [&](KernelCopy& copy) {
-      for (int i = 0; i < KernelCopy::kPatternBytes; ++i) {
-        copy.pattern[i] = element[i % size];
-      }
-      if (status.ok()) status = stream.runtime().Launch(copy, stream.handle());
+  PlanCopy(loop, {}, nullptr, MutableData(to), [&](KernelCopy& copy) {
+    for (int i = 0; i < KernelCopy::kPatternBytes; ++i) {
+      copy.pattern[i] = element[i % size];
+    }
+    Submit(to.device().index(), [&](Lane& lane) {
+      return lane.stream->runtime().Launch(copy, lane.stream->handle());
     });
-    return status;
+  });
+}
+
+void CopyQueue::Reduce(int device, const KernelReduce& step) {
+  Submit(device, [&](Lane& lane) -> absl::Status {
+    SHARDKIT_RETURN_IF_ERROR(LaunchBatch(lane));
+    return lane.stream->runtime().Launch(step, lane.stream->handle());
   });
 }
 
 CopyQueue::Fence CopyQueue::Mark() {
   ++last_fence_;
   for (Lane& lane : lanes_) {
-    if (!std::exchange(lane.unmarked, false)) continue;
     PooledStream& stream = *lane.stream;
+    if (lane.batch != nullptr && lane.batch->count > 0) {
+      Submit(stream.device(), [](Lane& same) { return LaunchBatch(same); });
+    }
+    if (!std::exchange(lane.unmarked, false)) continue;
     const absl::StatusOr<CudaRuntime::Event> event =
         stream.Record(stream.handle());
     status_.Update(Annotate(event.status(), "cuda:", stream.device()));
@@ -164,14 +197,28 @@ CopyQueue::Fence CopyQueue::Mark() {
   return last_fence_;
 }
 
+void CopyQueue::Retire(const absl::Status& outcome) {
+  PooledStream& stream = *markers_.front().stream;
+  status_.Update(Annotate(outcome, "cuda:", stream.device()));
+  stream.Recycle(markers_.front().event);
+  markers_.pop_front();
+}
+
+bool CopyQueue::Reached(Fence fence) {
+  while (!markers_.empty() && markers_.front().fence <= fence) {
+    const Marker& next = markers_.front();
+    const absl::StatusOr<bool> done =
+        next.stream->runtime().QueryEvent(next.event);
+    if (done.ok() && !*done) return false;
+    Retire(done.status());
+  }
+  return true;
+}
+
 void CopyQueue::Wait(Fence fence) {
-  for (; !markers_.empty() && markers_.front().fence <= fence;
-       markers_.pop_front()) {
-    PooledStream& stream = *markers_.front().stream;
-    const CudaRuntime::Event event = markers_.front().event;
-    status_.Update(Annotate(stream.runtime().SynchronizeEvent(event),
-                            "cuda:", stream.device()));
-    stream.Recycle(event);
+  while (!markers_.empty() && markers_.front().fence <= fence) {
+    const Marker& next = markers_.front();
+    Retire(next.stream->runtime().SynchronizeEvent(next.event));
   }
 }
 

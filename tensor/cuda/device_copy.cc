@@ -7,23 +7,29 @@
 #include "shardkit/tensor/cuda/cuda.h"
 #include "shardkit/tensor/cuda/memory.h"
 #include "shardkit/tensor/cuda/stream_pool.h"
+#include "shardkit/tensor/kernels/cast.h"
 
 namespace shardkit::internal {
 namespace {
 
 constexpr int64_t kChunkBytes = 1 << 20;
 
-bool IsReachable(const StridedArray& array) {
-  return array.device().is_cuda() ||
-         (IsPinned(array.data()) &&
-          IsPinned(array.data() + array.num_bytes() - 1));
+// A kernel that picks shorter runs out of host memory wastes the bus.
+constexpr int64_t kMinPinnedRun = 256;
+
+bool DeviceReachesWell(const StridedArray& host) {
+  CopyLoop loop = MakeCopyLoop(host, host);
+  SortByTarget(loop);
+  return (loop.axes.empty() || loop.run >= kMinPinnedRun) &&
+         IsPinned(host.data()) && IsPinned(host.data() + SpanBytes(host) - 1);
 }
 
 bool IsDirect(const StridedArray& from, const StridedArray& to) {
-  if (from.dtype() != to.dtype()) return false;
-  return from.device() == to.device() ||
-         (from.is_contiguous() && to.is_contiguous() && IsReachable(from) &&
-          IsReachable(to));
+  if (from.device() == to.device()) return true;
+  if (from.device().is_cpu()) return DeviceReachesWell(from);
+  if (to.device().is_cpu()) return DeviceReachesWell(to);
+  return from.dtype() == to.dtype() && from.is_contiguous() &&
+         to.is_contiguous();
 }
 
 // Whether `from` is a single element in host memory, repeated by strides of 0.
@@ -38,12 +44,7 @@ bool IsFill(const StridedArray& from, const StridedArray& to) {
 
 absl::Status DeviceCopier::Reserve(const StridedArray& from,
                                    const StridedArray& to) {
-  const bool casts = from.dtype() != to.dtype();
-  if (casts && from.device().is_cuda() && to.device().is_cuda()) {
-    SHARDKIT_RETURN_IF_ERROR(reads_.ReserveForCasts());
-  }
-  if (slots_ != nullptr || (!casts && from.device() == to.device()) ||
-      IsFill(from, to)) {
+  if (slots_ != nullptr || from.device() == to.device() || IsFill(from, to)) {
     return absl::OkStatus();
   }
   SHARDKIT_ASSIGN_OR_RETURN(slots_, LeasePinned(kSlots * kChunkBytes));
@@ -54,8 +55,7 @@ void DeviceCopier::Add(const StridedArray& from, const StridedArray& to) {
   if (IsFill(from, to))
     return direct_.Fill(to, from.data(), BitWidth(from.dtype()) / 8);
   if (IsDirect(from, to)) return direct_.Copy(from, to);
-  // A side in host memory casts as it is copied, with no pass of its own.
-  const DType staged = (to.device().is_cpu() ? from : to).dtype();
+  const DType staged = WireDType(from.dtype(), to.dtype());
   jobs_.push_back({ByteView(from).As(staged), ByteView(to).As(staged)});
 }
 

@@ -3,7 +3,7 @@
 
 // Copies of which at least one side is on a CUDA device. Arrays have passed
 // CheckAccessible, and do not share memory. If their dtypes differ, CanCast
-// holds, and the host casts them a chunk at a time.
+// holds.
 
 #include <array>
 #include <cstddef>
@@ -28,6 +28,9 @@ class DeviceCopier {
   absl::Status Reserve(const StridedArray& from, const StridedArray& to);
 
   void Add(const StridedArray& from, const StridedArray& to);
+
+  // Starts the small copies that are waiting to share a launch.
+  void Launch() { direct_.Mark(); }
 
   // Moves on by one chunk. Returns false if no work was left for the host.
   bool Step();

@@ -21,11 +21,17 @@ namespace {
 
 using Free = absl::Status (CudaRuntime::*)(std::byte*);
 
+struct Freeing {
+  std::byte* block;
+  Free free;
+  int device;  // Or -1 for pinned memory.
+};
+
 // Blocks that wait to be freed; see DeferFreeing.
 struct Deferred {
   std::mutex mutex;
   std::set<int> stuck_devices;
-  std::vector<std::pair<std::byte*, Free>> blocks;
+  std::vector<Freeing> blocks;
 };
 
 Deferred& TheDeferred() {
@@ -37,22 +43,27 @@ Deferred& TheDeferred() {
 
 // Frees a block, except in a forked child, where it is the parent's. Errors are
 // ignored, since CUDA may have shut down already if the process is exiting.
-void Release(std::byte* block, Free free) try {
+void Release(const Freeing& freeing) try {
   const absl::StatusOr<CudaRuntime*> runtime = GetCudaRuntime();
   if (!runtime.ok()) return;
   Deferred& deferred = TheDeferred();
   if (const std::lock_guard lock(deferred.mutex);
       !deferred.stuck_devices.empty()) {
-    deferred.blocks.emplace_back(block, free);
+    deferred.blocks.push_back(freeing);
     return;
   }
-  ((*runtime)->*free)(block).IgnoreError();
+  const auto free = [&](CudaRuntime& cuda) {
+    return (cuda.*freeing.free)(freeing.block);
+  };
+  (freeing.device < 0 ? free(**runtime) : OnDevice(freeing.device, free))
+      .IgnoreError();
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
   // It could not be put off, so the block is lost rather than the process.
 }
 
-Block Own(std::byte* memory, Free free) {
-  return Block(memory, [free](std::byte* block) { Release(block, free); });
+Block Own(std::byte* memory, Free free, int device = -1) {
+  return Block(memory,
+               [=](std::byte* block) { Release({block, free, device}); });
 }
 
 struct PinnedPool {
@@ -112,12 +123,25 @@ absl::StatusOr<Block> AllocateOnCuda(Device device, int64_t bytes) {
       OnDevice(device.index(), [&](CudaRuntime& runtime) -> absl::Status {
         SHARDKIT_ASSIGN_OR_RETURN(std::byte* const memory,
                                   runtime.Allocate(bytes));
-        block = Own(memory, &CudaRuntime::Free);
+        block = Own(memory, &CudaRuntime::Free, device.index());
         return absl::OkStatus();
       });
   if (status.ok()) return block;
   return Annotate(status, "cannot allocate ", bytes, " bytes on ",
                   device.ToString());
+}
+
+absl::StatusOr<Block> ImportOnCuda(int device,
+                                   const CudaRuntime::IpcHandle& handle) {
+  Block block;
+  SHARDKIT_RETURN_IF_ERROR(
+      OnDevice(device, [&](CudaRuntime& runtime) -> absl::Status {
+        SHARDKIT_ASSIGN_OR_RETURN(std::byte* const memory,
+                                  runtime.Import(handle));
+        block = Own(memory, &CudaRuntime::CloseImport, device);
+        return absl::OkStatus();
+      }));
+  return block;
 }
 
 absl::StatusOr<Block> AllocatePinned(int64_t bytes) {
@@ -161,7 +185,7 @@ void DeferFreeing(int device, bool stuck) {
   if (stuck || deferred.stuck_devices.erase(device) == 0) return;
   const auto blocks = std::exchange(deferred.blocks, {});
   lock.unlock();
-  for (const auto& [block, free] : blocks) Release(block, free);
+  for (const Freeing& freeing : blocks) Release(freeing);
 }
 
 absl::Status CheckAccessible(const StridedArray& array) {

@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "shardkit/tensor/cuda/runtime.h"
 #include "shardkit/tensor/device.h"
 #include "shardkit/tensor/memory/allocator.h"
 #include "shardkit/tensor/strided_array.h"
@@ -17,6 +18,10 @@ absl::StatusOr<Device> ResolveCudaDevice(Device device);
 // `device` must come from ResolveCudaDevice.
 absl::StatusOr<Block> AllocateOnCuda(Device device, int64_t bytes);
 
+// Another process's memory, for `device` to read.
+absl::StatusOr<Block> ImportOnCuda(int device,
+                                   const CudaRuntime::IpcHandle& handle);
+
 absl::StatusOr<Block> AllocatePinned(int64_t bytes);
 
 // Pinned memory that goes back to a pool, since pinning is slow and unpinning
@@ -24,7 +29,7 @@ absl::StatusOr<Block> AllocatePinned(int64_t bytes);
 // request, so the pool holds little more than the most ever in use at once.
 absl::StatusOr<Block> LeasePinned(int64_t bytes);
 
-// Says whether `device` is stuck. CUDA waits for a device before it frees any
+// Says whether `device` is stuck. CUDA may wait for a device before it frees
 // memory, so while one is stuck, freeing is put off. Otherwise a call that has
 // timed out would hang as it released its buffers.
 void DeferFreeing(int device, bool stuck);

@@ -1,25 +1,28 @@
 #ifndef SHARDKIT_TENSOR_CUDA_RUNTIME_H_
 #define SHARDKIT_TENSOR_CUDA_RUNTIME_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "shardkit/tensor/cuda/kernel_copy.h"
+#include "shardkit/tensor/cuda/kernels/launches.h"
 
 namespace shardkit::internal {
 
 // A cudaStream_t. Null is the current device's legacy default stream.
 using CudaStream = void*;
 
-// Every CUDA call that Shardkit makes, one method for each, with the semantics
-// of the CUDA runtime. Thread-safe. A lack of memory is ResourceExhausted; of a
-// driver or a GPU, FailedPrecondition; and any other error is Internal.
+// All that Shardkit asks of CUDA, mostly a method for each call, with the
+// semantics of the CUDA runtime. Thread-safe. A lack of memory is
+// ResourceExhausted; of a driver or a GPU, FailedPrecondition; and any other
+// error is Internal.
 class CudaRuntime {
  public:
   using Event = void*;
+  using IpcHandle = std::array<std::byte, 64>;
 
   enum class Memory : uint8_t { kPageable, kPinned, kDevice, kManaged };
 
@@ -37,10 +40,22 @@ class CudaRuntime {
   // each at its first launch, and might stall a transfer to do so.
   virtual absl::Status LoadKernels() = 0;
 
-  // Pinned memory has one address on the host and on every device. Freeing
-  // either kind may wait for a whole device.
+  // From and to the current device's pool. Any stream may use the memory at
+  // once. Free returns without waiting, and the memory is reused only after all
+  // the work that was then queued on the device.
   virtual absl::StatusOr<std::byte*> Allocate(int64_t bytes) = 0;
   virtual absl::Status Free(std::byte* memory) = 0;
+
+  // Memory on the current device that other processes can open, unlike the
+  // pool's. It cannot be freed.
+  virtual absl::StatusOr<std::byte*> AllocateExported(int64_t bytes,
+                                                      IpcHandle& handle) = 0;
+  // Maps another process's, so that the current device can read it.
+  virtual absl::StatusOr<std::byte*> Import(const IpcHandle& handle) = 0;
+  virtual absl::Status CloseImport(std::byte* memory) = 0;
+
+  // Pinned memory has one address on the host and on every device. Freeing it
+  // may wait for a whole device.
   virtual absl::StatusOr<std::byte*> AllocatePinned(int64_t bytes) = 0;
   virtual absl::Status FreePinned(std::byte* memory) = 0;
   virtual absl::StatusOr<Location> Locate(const std::byte* address) = 0;
@@ -56,13 +71,18 @@ class CudaRuntime {
 
   // These return before the work is done, and are never given pageable memory,
   // with which they might not. A pitch is from `width` to MaxPitch. A kernel
-  // runs on the current device, and reaches only its memory and pinned memory.
+  // runs on the current device, and reaches only its memory, its imports and
+  // pinned memory. Only CopyBetween may be given two devices.
   virtual absl::Status Copy(const std::byte* from, std::byte* to, int64_t bytes,
                             CudaStream stream) = 0;
   virtual absl::Status Copy2D(const std::byte* from, int64_t from_pitch,
                               std::byte* to, int64_t to_pitch, int64_t width,
                               int64_t height, CudaStream stream) = 0;
-  virtual absl::Status Launch(const KernelCopy& copy, CudaStream stream) = 0;
+  virtual absl::Status CopyBetween(const std::byte* from, int from_device,
+                                   std::byte* to, int to_device, int64_t bytes,
+                                   CudaStream stream) = 0;
+  virtual absl::Status Launch(const KernelLaunch& launch,
+                              CudaStream stream) = 0;
 
  protected:
   ~CudaRuntime() = default;

@@ -45,6 +45,11 @@ class ByteView {
     return axes_.empty() && !on_device() && !casts() ? data_ : nullptr;
   }
 
+  // The same for a run in the memory of a device.
+  std::byte* contiguous_on_device() const {
+    return axes_.empty() && on_device() && !casts() ? data_ : nullptr;
+  }
+
   // Copy the bytes [begin, begin + count) of the sequence out of or into a view
   // in host memory. The range must lie within the sequence, but may cut through
   // elements. Unpack requires a view that passes CheckWritable.

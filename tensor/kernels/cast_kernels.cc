@@ -1,10 +1,9 @@
 #include "shardkit/tensor/kernels/cast_kernels.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
-#include "shardkit/tensor/float16.h"
+#include "shardkit/tensor/elements/formats.h"
 #include "shardkit/tensor/kernels/vector_loop.h"
 
 #if defined(__x86_64__)
@@ -16,85 +15,6 @@
 namespace shardkit::internal {
 namespace vector_loop {
 namespace {
-
-constexpr int32_t kF32Infinity = 0x7f800000;
-constexpr uint32_t kF32QuietBit = 0x00400000;
-
-// Each format converts one element, with no branch. A NaN keeps its sign and
-// the top of its payload, and becomes quiet, as the processors' own conversions
-// have it.
-
-struct F64Format {
-  using Stored = double;
-  SHARDKIT_INLINE static float ToF32(double value) {
-    return static_cast<float>(value);
-  }
-  SHARDKIT_INLINE static double FromF32(float value) { return value; }
-};
-
-struct BF16Format {
-  using Stored = uint16_t;
-  SHARDKIT_INLINE static float ToF32(uint16_t bits) {
-    const bool nan = static_cast<int16_t>(bits & 0x7fff) > 0x7f80;
-    return static_cast<float>(BFloat16::FromBits(nan ? bits | 0x40 : bits));
-  }
-  SHARDKIT_INLINE static uint16_t FromF32(float value) {
-    return BFloat16(value).bits;
-  }
-};
-
-// A float whose exponent has fewer bits than F32's. Magnitudes that are too
-// large become `kLimit`, and those beyond `kLimit` are NaNs.
-template <typename Bits, int kMantissa, int kLimit, bool kLimitIsInfinite>
-struct SmallFormat {
-  using Stored = Bits;
-
-  SHARDKIT_INLINE static float ToF32(Bits bits) {
-    const int32_t magnitude = bits & kMagnitudeMask;
-    const uint32_t subnormal = FloatToBits(static_cast<float>(magnitude) *
-                                           BitsToFloat(kUnitExponent << 23));
-    uint32_t wide = (magnitude << kDropped) + kRebias;
-    wide = SelectBits(magnitude < (1 << kMantissa), subnormal, wide);
-    if (kLimitIsInfinite) {
-      wide |= SelectBits(magnitude >= kLimit, kF32Infinity, 0);
-    }
-    wide |= SelectBits(magnitude > kLimit, kF32Infinity | kF32QuietBit, 0);
-    return BitsToFloat(wide | (uint32_t{bits} >> kSignBit << 31));
-  }
-
-  SHARDKIT_INLINE static Bits FromF32(float value) {
-    const uint32_t all = FloatToBits(value);
-    const auto magnitude = static_cast<int32_t>(all & 0x7fffffff);
-    const int32_t kept = magnitude >> kDropped;
-    const int32_t normal =
-        (magnitude - kRebias + (1 << (kDropped - 1)) - 1 + (kept & 1)) >>
-        kDropped;
-    // Adding a number whose last place is worth one unit rounds to units.
-    constexpr uint32_t kRounder = (kUnitExponent + 23) << 23;
-    const uint32_t subnormal =
-        FloatToBits(BitsToFloat(magnitude) + BitsToFloat(kRounder)) - kRounder;
-    uint32_t small = SelectBits(magnitude < kRebias + (1 << 23), subnormal,
-                                std::min(normal, kLimit));
-    small = SelectBits(magnitude > kF32Infinity,
-                       kQuietNan | (kept & ((1 << kMantissa) - 1)), small);
-    return static_cast<Bits>(small | (all >> 31 << kSignBit));
-  }
-
- private:
-  static constexpr int kSignBit = 8 * sizeof(Bits) - 1;
-  static constexpr int kMagnitudeMask = (1 << kSignBit) - 1;
-  static constexpr int kDropped = 23 - kMantissa;
-  static constexpr int kBias = (1 << (kSignBit - kMantissa - 1)) - 1;
-  static constexpr int32_t kRebias = (127 - kBias) << 23;
-  // F32's exponent field for the smallest subnormal number, the unit.
-  static constexpr uint32_t kUnitExponent = 127 + 1 - kBias - kMantissa;
-  static constexpr uint32_t kQuietNan =
-      kLimitIsInfinite ? kLimit | (1 << (kMantissa - 1)) : kMagnitudeMask;
-};
-
-using F16Format = SmallFormat<uint16_t, 10, 0x7c00, true>;
-using E5M2Format = SmallFormat<uint8_t, 2, 0x7c, true>;
-using E4M3Format = SmallFormat<uint8_t, 3, 0x7e, false>;
 
 template <typename Format>
 SHARDKIT_INLINE void CastToF32(const std::byte* in, std::byte* out,
@@ -200,15 +120,15 @@ CastKernels FindCastKernels(DType dtype, InstructionSet set) {
   return vector_loop::WithSet(set, [dtype](auto tag) -> CastKernels {
     switch (dtype) {
       case DType::kF64:
-        return vector_loop::KernelsOf<vector_loop::F64Format>(tag);
+        return vector_loop::KernelsOf<F64Format>(tag);
       case DType::kF16:
         return vector_loop::F16Kernels(tag);
       case DType::kBF16:
-        return vector_loop::KernelsOf<vector_loop::BF16Format>(tag);
+        return vector_loop::KernelsOf<BF16Format>(tag);
       case DType::kF8E4M3:
-        return vector_loop::KernelsOf<vector_loop::E4M3Format>(tag);
+        return vector_loop::KernelsOf<E4M3Format>(tag);
       case DType::kF8E5M2:
-        return vector_loop::KernelsOf<vector_loop::E5M2Format>(tag);
+        return vector_loop::KernelsOf<E5M2Format>(tag);
       default:
         return {};
     }

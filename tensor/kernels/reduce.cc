@@ -35,11 +35,12 @@ absl::Status Unsupported(DType dtype, ReduceOp op) {
 
 }  // namespace
 
-Reducer::Reducer(const ReduceKernels* kernels, DType dtype, bool widens,
-                 InstructionSet set)
+Reducer::Reducer(const ReduceKernels* kernels, DType dtype, ReduceOp op,
+                 bool widens, InstructionSet set)
     : kernels_(kernels),
       element_bytes_(BitWidth(dtype) / 8),
       dtype_(dtype),
+      op_(op),
       widens_(widens),
       set_(set) {}
 
@@ -52,7 +53,7 @@ absl::StatusOr<Reducer> Reducer::Create(DType dtype, ReduceOp op, DType result,
                                         InstructionSet set) {
   const ReduceKernels* const kernels = FindReduceKernels(dtype, op, set);
   if (kernels == nullptr) return Unsupported(dtype, op);
-  const Reducer reducer(kernels, dtype, result != dtype, set);
+  const Reducer reducer(kernels, dtype, op, result != dtype, set);
   if (reducer.widens() &&
       (!reducer.accumulates_in_f32() || result != DType::kF32)) {
     return Invalid("cannot reduce ", DTypeName(dtype), " into ",

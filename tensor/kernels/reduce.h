@@ -30,6 +30,8 @@ class Reducer {
       DType dtype, ReduceOp op, DType result,
       InstructionSet set = BestInstructionSet());
 
+  ReduceOp op() const { return op_; }
+
   // Of the addends.
   DType dtype() const { return dtype_; }
   int element_bytes() const { return element_bytes_; }
@@ -51,7 +53,7 @@ class Reducer {
             int64_t count, bool first, bool last, int64_t divisor) const;
 
  private:
-  Reducer(const ReduceKernels* kernels, DType dtype, bool widens,
+  Reducer(const ReduceKernels* kernels, DType dtype, ReduceOp op, bool widens,
           InstructionSet set);
 
   bool accumulates_in_f32() const {
@@ -61,6 +63,7 @@ class Reducer {
   const ReduceKernels* kernels_;
   int element_bytes_;
   DType dtype_;
+  ReduceOp op_;
   bool widens_;
   InstructionSet set_;
 };

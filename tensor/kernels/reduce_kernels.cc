@@ -1,57 +1,33 @@
 #include "shardkit/tensor/kernels/reduce_kernels.h"
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
-#include <limits>
 #include <type_traits>
 
-#include "shardkit/tensor/float16.h"
+#include "shardkit/tensor/elements/operations.h"
 #include "shardkit/tensor/kernels/vector_loop.h"
 
 namespace shardkit::internal {
 namespace vector_loop {
 namespace {
 
-// Which NaN an instruction returns depends on the processor and on the order in
-// which the compiler put the operands, so all NaNs become the same one.
-template <typename T>
-SHARDKIT_INLINE T Canonical(T value) {
-  return std::isnan(value) ? std::numeric_limits<T>::quiet_NaN() : value;
-}
-
-// Sums, products and bitwise operations see signed integers as unsigned ones,
-// which wrap to the same bits.
-template <ReduceOp kOp, typename T>
-SHARDKIT_INLINE T Apply(T a, T b) {
-  constexpr bool kFloat = std::is_floating_point_v<T>;
-  if constexpr (kOp == ReduceOp::kMin || kOp == ReduceOp::kMax) {
-    const T chosen = (kOp == ReduceOp::kMin ? b < a : a < b) ? b : a;
-    if constexpr (kFloat) {
-      return std::isunordered(a, b) ? std::numeric_limits<T>::quiet_NaN()
-                                    : chosen;
-    }
-    return chosen;
-  } else if constexpr (kFloat) {
-    return Canonical(kOp == ReduceOp::kSum ? a + b : a * b);
-  } else {
-    const std::common_type_t<T, unsigned> wide = a;  // Not promoted to int.
-    if (kOp == ReduceOp::kSum) return static_cast<T>(wide + b);
-    if (kOp == ReduceOp::kProduct) return static_cast<T>(wide * b);
-    if (kOp == ReduceOp::kBitAnd) return static_cast<T>(wide & b);
-    return static_cast<T>(kOp == ReduceOp::kBitOr ? wide | b : wide ^ b);
-  }
-}
+using element::BitAnd;
+using element::BitOr;
+using element::BitXor;
+using element::Canonical;
+using element::Max;
+using element::Min;
+using element::Product;
+using element::Sum;
 
 // An element is kParts numbers: two for the sum of complex ones.
-template <ReduceOp kOp, typename T, int kParts = 1>
+template <typename Operation, typename T, int kParts = 1>
 SHARDKIT_INLINE void Combine(const std::byte* lhs, const std::byte* rhs,
                              std::byte* out, int64_t count) {
   count *= kParts;
   SHARDKIT_IVDEP
   for (int64_t i = 0; i < count; ++i) {
-    Store(out, i, Apply<kOp>(Load<T>(lhs, i), Load<T>(rhs, i)));
+    Store(out, i, Operation::Of(Load<T>(lhs, i), Load<T>(rhs, i)));
   }
 }
 
@@ -82,41 +58,28 @@ SHARDKIT_INLINE void AddBF16(const std::byte* lhs, const std::byte* rhs,
                                            Load<uint16_t>(rhs, count - 1))));
 }
 
-template <ReduceOp kOp>
+template <typename Operation>
 SHARDKIT_INLINE void CombineBools(const std::byte* lhs, const std::byte* rhs,
                                   std::byte* out, int64_t count) {
   SHARDKIT_IVDEP
   for (int64_t i = 0; i < count; ++i) {
     Store(out, i,
-          Apply<kOp, uint8_t>(Load<uint8_t>(lhs, i) != 0,
-                              Load<uint8_t>(rhs, i) != 0));
+          Operation::template Of<uint8_t>(Load<uint8_t>(lhs, i) != 0,
+                                          Load<uint8_t>(rhs, i) != 0));
   }
 }
 
-// -value, in a form that the compiler does not see through. g++ 12 fuses a
-// difference of products that lies beside a sum of them, and so rounds it
-// differently, even with -ffp-contract=off.
-template <typename T>
-SHARDKIT_INLINE T FlipSign(T value) {
-  std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t> bits;
-  std::memcpy(&bits, &value, sizeof(T));
-  bits ^= decltype(bits){1} << (8 * sizeof(T) - 1);
-  std::memcpy(&value, &bits, sizeof(T));
-  return value;
-}
-
-// The textbook formula, without std::complex's recovery of infinities.
 template <typename T>
 SHARDKIT_INLINE void MultiplyComplex(const std::byte* lhs, const std::byte* rhs,
                                      std::byte* out, int64_t count) {
+  using Number = element::Complex<T>;
   SHARDKIT_IVDEP
   for (int64_t i = 0; i < count; ++i) {
-    const T a = Load<T>(lhs, 2 * i);
-    const T b = Load<T>(lhs, 2 * i + 1);
-    const T c = Load<T>(rhs, 2 * i);
-    const T d = Load<T>(rhs, 2 * i + 1);
-    Store(out, 2 * i, Canonical(a * c + FlipSign(b * d)));
-    Store(out, 2 * i + 1, Canonical(a * d + b * c));
+    const Number product =
+        Product::Of(Number{Load<T>(lhs, 2 * i), Load<T>(lhs, 2 * i + 1)},
+                    Number{Load<T>(rhs, 2 * i), Load<T>(rhs, 2 * i + 1)});
+    Store(out, 2 * i, product.real);
+    Store(out, 2 * i + 1, product.imaginary);
   }
 }
 
@@ -156,7 +119,7 @@ class KernelTable {
         return Float<float>(op);
       case DType::kBF16:
         if (op != Op::kSum && op != Op::kAvg) return Float<float>(op);
-        return With<Combine<Op::kSum, float>, Divide<float>, AddBF16>();
+        return With<Combine<Sum, float>, Divide<float>, AddBF16>();
       case DType::kF64:
         return Float<double>(op);
       case DType::kC64:
@@ -183,13 +146,13 @@ class KernelTable {
       case Op::kSum:
       case Op::kMax:
       case Op::kBitOr:
-        return With<CombineBools<Op::kBitOr>>();
+        return With<CombineBools<BitOr>>();
       case Op::kProduct:
       case Op::kMin:
       case Op::kBitAnd:
-        return With<CombineBools<Op::kBitAnd>>();
+        return With<CombineBools<BitAnd>>();
       case Op::kBitXor:
-        return With<CombineBools<Op::kBitXor>>();
+        return With<CombineBools<BitXor>>();
       default:
         return nullptr;
     }
@@ -200,19 +163,19 @@ class KernelTable {
     using U = std::make_unsigned_t<T>;
     switch (op) {
       case Op::kSum:
-        return With<Combine<Op::kSum, U>>();
+        return With<Combine<Sum, U>>();
       case Op::kProduct:
-        return With<Combine<Op::kProduct, U>>();
+        return With<Combine<Product, U>>();
       case Op::kMin:
-        return With<Combine<Op::kMin, T>>();
+        return With<Combine<Min, T>>();
       case Op::kMax:
-        return With<Combine<Op::kMax, T>>();
+        return With<Combine<Max, T>>();
       case Op::kBitAnd:
-        return With<Combine<Op::kBitAnd, U>>();
+        return With<Combine<BitAnd, U>>();
       case Op::kBitOr:
-        return With<Combine<Op::kBitOr, U>>();
+        return With<Combine<BitOr, U>>();
       case Op::kBitXor:
-        return With<Combine<Op::kBitXor, U>>();
+        return With<Combine<BitXor, U>>();
       default:
         return nullptr;
     }
@@ -223,13 +186,13 @@ class KernelTable {
     switch (op) {
       case Op::kSum:
       case Op::kAvg:
-        return With<Combine<Op::kSum, T>, Divide<T>>();
+        return With<Combine<Sum, T>, Divide<T>>();
       case Op::kProduct:
-        return With<Combine<Op::kProduct, T>, Divide<T>>();
+        return With<Combine<Product, T>, Divide<T>>();
       case Op::kMin:
-        return With<Combine<Op::kMin, T>, Divide<T>>();
+        return With<Combine<Min, T>, Divide<T>>();
       case Op::kMax:
-        return With<Combine<Op::kMax, T>, Divide<T>>();
+        return With<Combine<Max, T>, Divide<T>>();
       default:
         return nullptr;
     }
@@ -240,7 +203,7 @@ class KernelTable {
     switch (op) {
       case Op::kSum:
       case Op::kAvg:
-        return With<Combine<Op::kSum, T, 2>, Divide<T, 2>>();
+        return With<Combine<Sum, T, 2>, Divide<T, 2>>();
       case Op::kProduct:
         return With<MultiplyComplex<T>, Divide<T, 2>>();
       default:

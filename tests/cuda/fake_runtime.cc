@@ -1,23 +1,26 @@
 #include "shardkit/tests/cuda/fake_runtime.h"
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 #include <deque>
 #include <functional>
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/tests/cuda/fake_kernels.h"
 #include "shardkit/tests/cuda/fake_memory.h"
 
 namespace shardkit::fake_gpu {
 namespace {
 
 using internal::CudaStream;
-using internal::KernelCopy;
+using Kind = Memory::Kind;
 using Place = Memory::Place;
 constexpr int kPinned = Memory::kPinned;
 
@@ -50,6 +53,12 @@ struct FakeEvent {
   FakeStream* stream = nullptr;
   int64_t position = 0;
   int queries = 0;
+};
+
+// A block goes back to the pool once every stream has got this far.
+struct QueuedFree {
+  std::byte* block;
+  std::vector<int64_t> positions;
 };
 
 thread_local int current_device = 0;
@@ -90,7 +99,7 @@ class FakeRuntime final : public internal::CudaRuntime {
 
   absl::StatusOr<std::byte*> Allocate(int64_t bytes) override {
     return Call([&]() -> absl::StatusOr<std::byte*> {
-      std::byte* const block = bytes > limit - memory.BytesInUse(false)
+      std::byte* const block = bytes > limit - memory.BytesInUse(Kind::kPooled)
                                    ? nullptr
                                    : memory.Allocate(current_device, bytes);
       if (block != nullptr) return block;
@@ -104,9 +113,48 @@ class FakeRuntime final : public internal::CudaRuntime {
     });
   }
 
-  absl::Status Free(std::byte* block) override { return Release(block, false); }
+  absl::Status Free(std::byte* block) override {
+    return Call([&] {
+      const std::optional<Place> place = memory.Find(block, 1);
+      if (!place || place->device != current_device)
+        return Misuse("a bad free");
+      QueuedFree& free = frees.emplace_back(QueuedFree{block, {}});
+      for (const FakeStream& stream : streams) {
+        free.positions.push_back(stream.submitted());
+      }
+      return absl::OkStatus();
+    });
+  }
+
   absl::Status FreePinned(std::byte* block) override {
-    return Release(block, true);
+    return FreeNow(block, Kind::kHost);
+  }
+
+  absl::StatusOr<std::byte*> AllocateExported(int64_t bytes,
+                                              IpcHandle& handle) override {
+    return Call([&]() -> absl::StatusOr<std::byte*> {
+      if (ipc == Ipc::kNoExport)
+        return absl::ResourceExhaustedError("out of memory");
+      return memory.Export(current_device, bytes, handle);
+    });
+  }
+
+  absl::StatusOr<std::byte*> Import(const IpcHandle& handle) override {
+    return Call([&]() -> absl::StatusOr<std::byte*> {
+      ++counts.imports;
+      IpcHandle other;
+      std::byte* const block = ipc == Ipc::kNoImport ? nullptr
+                               : ipc == Ipc::kWrongMemory
+                                   ? memory.Export(current_device, 4096, other)
+                                   : memory.Import(current_device, handle);
+      if (block != nullptr) return block;
+      return absl::InternalError("invalid resource handle");
+    });
+  }
+
+  absl::Status CloseImport(std::byte* block) override {
+    return ipc == Ipc::kWrongMemory ? absl::OkStatus()
+                                    : FreeNow(block, Kind::kImported);
   }
 
   absl::StatusOr<Location> Locate(const std::byte* address) override {
@@ -190,8 +238,43 @@ class FakeRuntime final : public internal::CudaRuntime {
     });
   }
 
-  absl::Status Launch(const KernelCopy& copy, CudaStream stream) override {
-    return Call([&] { return StartKernel(copy, StreamOf(stream)); });
+  absl::Status CopyBetween(const std::byte* from, int from_device,
+                           std::byte* to, int to_device, int64_t bytes,
+                           CudaStream stream) override {
+    return Call([&] {
+      ++counts.plain_copies;
+      return CopyRows(from, bytes, to, bytes, bytes, 1, stream,
+                      std::pair(from_device, to_device));
+    });
+  }
+
+  absl::Status Launch(const internal::KernelLaunch& launch,
+                      CudaStream handle) override {
+    return Call([&] {
+      ++counts.kernels;
+      counts.tiled_kernels +=
+          std::holds_alternative<internal::KernelTiles>(launch);
+      FakeStream& stream = StreamOf(handle);
+      if (!kernels_loaded[current_device])
+        return Misuse("a kernel loaded late");
+      if (stream.device != current_device)
+        return Misuse("another device's stream");
+      const auto on_host = HostLaunch::Of(launch, memory, current_device);
+      if (!on_host) return Misuse("a kernel's illegal address");
+      Submit(stream, on_host->bytes_from_host, on_host->bytes_to_host,
+             [on_host] { on_host->Run(); });
+      return absl::OkStatus();
+    });
+  }
+
+  void CompleteFrees() {
+    for (; !frees.empty(); frees.pop_front()) {
+      const auto& [block, positions] = frees.front();
+      for (size_t i = 0; i < positions.size(); ++i) {
+        if (streams[i].completed < positions[i]) return;
+      }
+      if (!memory.Free(block, Kind::kPooled)) ++counts.misuses;
+    }
   }
 
   FakeStream& StreamOf(CudaStream stream) {
@@ -203,7 +286,10 @@ class FakeRuntime final : public internal::CudaRuntime {
   fake_gpu::Memory memory;
   std::deque<FakeStream> streams;  // First each device's default one.
   std::deque<FakeEvent> events;
+  std::deque<QueuedFree> frees;
   Counters counts;
+  Ipc ipc = Ipc::kWorks;
+  bool dies = false;
   int64_t limit = int64_t{1} << 30;
   int calls_to_failure = -1;
   bool fatal = false;
@@ -215,7 +301,9 @@ class FakeRuntime final : public internal::CudaRuntime {
   template <typename Body>
   auto Call(Body body) -> decltype(body()) {
     const std::lock_guard lock(mutex);
+    CompleteFrees();
     const bool fails_now = calls_to_failure == 0;
+    if (fails_now && dies) std::raise(SIGKILL);
     if (calls_to_failure >= 0) --calls_to_failure;
     failed |= fails_now;
     if (!fails_now && !(failed && fatal)) return body();
@@ -230,7 +318,7 @@ class FakeRuntime final : public internal::CudaRuntime {
     return absl::InternalError(absl::StrCat("misuse of CUDA: ", what));
   }
 
-  absl::Status Release(std::byte* block, bool pinned) {
+  absl::Status FreeNow(std::byte* block, Kind kind) {
     return Call([&] {
       ++counts.device_synchronizations;
       for (FakeStream& stream : streams) {
@@ -238,16 +326,15 @@ class FakeRuntime final : public internal::CudaRuntime {
           return Misuse("a free that would never return");
         stream.RunUntil(stream.submitted());
       }
-      return memory.Free(block, pinned) ? absl::OkStatus()
-                                        : Misuse("a bad free");
+      return memory.Free(block, kind) ? absl::OkStatus() : Misuse("a bad free");
     });
   }
 
-  void Submit(FakeStream& stream, int from, int to, int64_t bytes,
+  void Submit(FakeStream& stream, int64_t from_host, int64_t to_host,
               std::function<void()> run) {
-    stream.pending.push_back({std::move(run), to == kPinned, from == kPinned});
-    if (to == kPinned) counts.bytes_to_host += bytes;
-    if (from == kPinned) counts.bytes_from_host += bytes;
+    stream.pending.push_back({std::move(run), to_host > 0, from_host > 0});
+    counts.bytes_to_host += to_host;
+    counts.bytes_from_host += from_host;
     int64_t down = 0;
     int64_t up = 0;
     for (const FakeStream& each : streams) {
@@ -262,59 +349,24 @@ class FakeRuntime final : public internal::CudaRuntime {
 
   absl::Status CopyRows(const std::byte* from, int64_t from_pitch,
                         std::byte* to, int64_t to_pitch, int64_t width,
-                        int64_t height, CudaStream stream) {
+                        int64_t height, CudaStream stream,
+                        std::optional<std::pair<int, int>> between = {}) {
     const auto source = memory.Find(from, (height - 1) * from_pitch + width);
     const auto target = memory.Find(to, (height - 1) * to_pitch + width);
     if (!source || !target) return Misuse("a copy of pageable or no memory");
-    Submit(StreamOf(stream), source->device, target->device, width * height,
+    const std::pair devices(source->device, target->device);
+    const bool is_up = devices.first == kPinned;
+    const bool is_down = devices.second == kPinned;
+    if (between ? devices != *between
+                : devices.first != devices.second && !is_up && !is_down) {
+      return Misuse("a copy that does not name its two devices");
+    }
+    Submit(StreamOf(stream), is_up * width * height, is_down * width * height,
            [=] {
              for (int64_t row = 0; row < height; ++row) {
                std::memcpy(target->bytes + row * to_pitch,
                            source->bytes + row * from_pitch, width);
              }
-           });
-    return absl::OkStatus();
-  }
-
-  // Where one side of a kernel lies, if the current device can reach all of it
-  // with aligned words.
-  std::optional<Place> Reach(const KernelCopy& copy, const std::byte* first,
-                             const int64_t* strides) const {
-    int64_t span = copy.width;
-    auto bits = static_cast<int64_t>(reinterpret_cast<uintptr_t>(first));
-    for (int axis = 0; axis < copy.axes; ++axis) {
-      span += (copy.size[axis] - 1) * strides[axis];
-      bits |= strides[axis];
-    }
-    const std::optional<Place> place = memory.Find(first, span);
-    const bool near =
-        place && (place->device == kPinned || place->device == current_device);
-    return near && bits % copy.width == 0 ? place : std::nullopt;
-  }
-
-  absl::Status StartKernel(KernelCopy copy, FakeStream& stream) {
-    ++counts.kernels;
-    if (!kernels_loaded[current_device]) return Misuse("a kernel loaded late");
-    if (stream.device != current_device)
-      return Misuse("another device's stream");
-    if (copy.blocks() < 1) return Misuse("an empty grid");
-    const auto source = copy.from == nullptr
-                            ? Place{current_device, nullptr}
-                            : Reach(copy, copy.from, copy.from_stride);
-    const auto target = Reach(copy, copy.to, copy.to_stride);
-    if (!source || !target) return Misuse("a kernel's illegal address");
-    copy.from = source->bytes;
-    copy.to = target->bytes;
-    Submit(stream, source->device, target->device, copy.words * copy.width,
-           [copy] {
-             internal::WithKernelTypes(copy, [&](auto word, auto index) {
-               const int64_t threads =
-                   copy.blocks() * KernelCopy::kBlockThreads;
-               for (int64_t thread = threads - 1; thread >= 0; --thread) {
-                 internal::RunCopyThread<decltype(word), decltype(index)>(
-                     copy, thread, threads);
-               }
-             });
            });
     return absl::OkStatus();
   }
@@ -337,8 +389,11 @@ Counters counters() {
   for (const FakeStream& stream : Fake().streams) {
     counts.pending_operations += static_cast<int64_t>(stream.pending.size());
   }
-  counts.device_bytes = Fake().memory.BytesInUse(false);
-  counts.pinned_bytes = Fake().memory.BytesInUse(true);
+  Fake().CompleteFrees();
+  counts.device_bytes = Fake().memory.BytesInUse(Kind::kPooled);
+  counts.exported_bytes = Fake().memory.BytesInUse(Kind::kExported);
+  counts.imported_bytes = Fake().memory.BytesInUse(Kind::kImported);
+  counts.pinned_bytes = Fake().memory.BytesInUse(Kind::kHost);
   return counts;
 }
 
@@ -351,6 +406,17 @@ void FailAfter(int calls, bool fatal) {
   const std::lock_guard lock(Fake().mutex);
   Fake().calls_to_failure = calls;
   Fake().fatal = fatal;
+}
+
+void DieAfter(int calls) {
+  const std::lock_guard lock(Fake().mutex);
+  Fake().calls_to_failure = calls;
+  Fake().dies = true;
+}
+
+void SetIpc(Ipc ipc) {
+  const std::lock_guard lock(Fake().mutex);
+  Fake().ipc = ipc;
 }
 
 bool Disarm() {

@@ -24,13 +24,17 @@ struct Counters {
   int64_t plain_copies = 0;
   int64_t copies_2d = 0;
   int64_t kernels = 0;
+  int64_t tiled_kernels = 0;
+  int64_t imports = 0;
   int64_t bytes_to_host = 0;
   int64_t bytes_from_host = 0;
   // The most copies that were under way in each direction at one time.
   int64_t overlapping_copies = 0;
   // These are of the present.
   int64_t pending_operations = 0;
-  int64_t device_bytes = 0;
+  int64_t device_bytes = 0;  // Of the pool.
+  int64_t exported_bytes = 0;
+  int64_t imported_bytes = 0;
   int64_t pinned_bytes = 0;
 };
 
@@ -42,6 +46,14 @@ void ResetCounters();
 // After `calls` more calls, one fails. If `fatal`, all later ones fail too and
 // pending work is dropped, as after a fault on a real GPU.
 void FailAfter(int calls, bool fatal = false);
+
+// The same, but the process is killed.
+void DieAfter(int calls);
+
+// How memory is shared with other processes. With kWrongMemory, an import seems
+// to succeed.
+enum class Ipc : uint8_t { kWorks, kNoExport, kNoImport, kWrongMemory };
+void SetIpc(Ipc ipc);
 
 // Calls that failure off. Returns whether it has happened.
 bool Disarm();

@@ -41,6 +41,7 @@ void OnTheLastDevice(absl::FunctionRef<void()> body) {
 }  // namespace
 
 void GpuTest::SetUp() {
+  setenv("SHARDKIT_DEVICE_RING", "1", /*replace=*/0);
   static const absl::Status found = RunLocalRanks(1, [](const ProcessGroup&) {
     const absl::StatusOr<int> count = CudaDeviceCount();
     if (count.value_or(0) == 1)

@@ -14,7 +14,8 @@
 namespace shardkit {
 
 // Skips the test, saying why, if there is no GPU. With SHARDKIT_REQUIRE_GPU in
-// the environment it fails instead.
+// the environment it fails instead. The device ring is on, unless the
+// environment says otherwise.
 class GpuTest : public ::testing::Test {
  protected:
   void SetUp() override;

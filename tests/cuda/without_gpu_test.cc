@@ -9,7 +9,8 @@
 #include "gtest/gtest.h"
 #include "shardkit/shard/sharding.h"
 #include "shardkit/tensor/cuda/cuda.h"
-#include "shardkit/tensor/cuda/kernel_plan.h"
+#include "shardkit/tensor/cuda/kernels/kernels.h"
+#include "shardkit/tensor/cuda/kernels/planning.h"
 #include "shardkit/tests/support/ranks.h"
 #include "shardkit/tests/support/specs.h"
 #include "shardkit/tests/support/status_matchers.h"
@@ -55,8 +56,8 @@ TEST(WithoutGpuTest, UsingAPlacementTellsEveryRankWhatIsMissing) {
 KernelCopy OnlyKernel(const CopyLoop& loop, int misalignment = 0) {
   alignas(32) static std::byte memory[64];
   std::vector<KernelCopy> kernels;
-  PlanKernels(loop, memory + misalignment, memory + 32,
-              [&](KernelCopy& copy) { kernels.push_back(copy); });
+  PlanCopy(loop, {}, memory + misalignment, memory + 32,
+           [&](KernelCopy& copy) { kernels.push_back(copy); });
   EXPECT_EQ(kernels.size(), 1);
   return kernels.at(0);
 }
@@ -74,29 +75,39 @@ TEST(KernelTest, LocatesWordsOnBothSidesOf32Bits) {
   for (const int64_t rows : {65535, 65536, 1 << 24}) {
     const KernelCopy copy = OnlyKernel({{{rows, 3 * kRow, kRow}}, kRow});
     ASSERT_EQ(copy.words, rows * kRow);
-    EXPECT_LT(copy.blocks(), INT32_MAX);
-    WithKernelTypes(copy, [&](auto, auto index) {
-      EXPECT_EQ(sizeof(index), rows == 65535 ? 4 : 8);
-      for (const int64_t word :
-           {int64_t{0}, kRow, int64_t{1} << 31, copy.words - 1}) {
-        const WordOffsets at =
-            LocateWord(copy, static_cast<decltype(index)>(word));
-        EXPECT_EQ(at.from, word / kRow * 3 * kRow + word % kRow);
-        EXPECT_EQ(at.to, word);
-      }
-    });
+    EXPECT_EQ(copy.wide_index, rows != 65535);
+    for (const int64_t word :
+         {int64_t{0}, kRow, int64_t{1} << 31, copy.words - 1}) {
+      const kernel::WordOffsets at =
+          copy.wide_index
+              ? kernel::LocateWord(copy, static_cast<uint64_t>(word))
+              : kernel::LocateWord(copy, static_cast<uint32_t>(word));
+      EXPECT_EQ(at.from, word / kRow * 3 * kRow + word % kRow);
+      EXPECT_EQ(at.to, word);
+    }
   }
 }
 
-TEST(KernelTest, ThreadsLoopOverWhatTheGridDoesNotCover) {
-  const Tensor from = Iota({100, 2});
-  const Tensor to = Noise(DType::kI64, {100}, 0);
-  PlanKernels({{{100, 16, 8}}, 8}, from.data(), to.data(),
-              [](KernelCopy& copy) {
-                for (int thread = 0; thread < 7; ++thread) {
-                  RunCopyThread<uint64_t, uint32_t>(copy, thread, 7);
-                }
-              });
+struct OneThreadAtATime {
+  template <typename Work>
+  void ForEachThread(Work work) const {
+    for (int thread = 0; thread < kernel::kBlockThreads; ++thread) work(thread);
+  }
+};
+
+TEST(KernelTest, BlocksLoopOverWhatTheGridDoesNotCover) {
+  using Kernel = kernel::Flat<kernel::Copier<uint64_t>, uint32_t>;
+  const Tensor from = Iota({9000, 2});
+  const Tensor to = Noise(DType::kI64, {9000}, 0);
+  PlanCopy({{{9000, 16, 8}}, 8}, {}, from.data(), to.data(),
+           [](KernelCopy& copy) {
+             ASSERT_GT(Kernel::Tasks(copy), 4);
+             Kernel::Shared shared;
+             for (int block = 0; block < 2; ++block) {
+               kernel::RunBlock<Kernel>(copy, Kernel::Tasks(copy), block, 2,
+                                        OneThreadAtATime(), shared);
+             }
+           });
   EXPECT_EQ(IntsOf(to), IntsOf(*from.Narrow(1, 0, 1)));
 }
 

@@ -1,9 +1,13 @@
-// Kills a random rank at a random moment, again and again.
+// Kills a random rank at a random moment, again and again: in one job, and in a
+// trainer or an engine that share live weights.
 //
 //   tools/bazel run //tests/faults:soak_test -- --rounds=500 [--seed=N]
 //
 // Round i uses the seed N + i, so a failed round can be run alone. A seed fixes
 // the ranks, the calls, the victim and the delay, but not the scheduler.
+
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -12,7 +16,12 @@
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
+#include <functional>
+#include <iostream>
+#include <optional>
 #include <random>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/flags/flag.h"
@@ -21,10 +30,15 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/collectives/launch/local_ranks.h"
+#include "shardkit/shard/sync/publisher.h"
+#include "shardkit/shard/sync/subscriber.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tests/faults/job.h"
+#include "shardkit/tests/support/mixed_transports.h"
 #include "shardkit/tests/support/status_matchers.h"
 #include "shardkit/tests/support/tensors.h"
+#include "shardkit/tests/sync/sides.h"
 
 ABSL_FLAG(int, rounds, 25, "How many ranks to kill.");
 ABSL_FLAG(int, seed, 1, "The seed of the first round.");
@@ -165,6 +179,116 @@ TEST(SoakTest, SurvivorsAlwaysLearnWhoDied) {
   std::printf("%zu rounds: median %.1f ms, 99%% %.1f ms, worst %.1f ms\n",
               times.size(), percentile(0.5), percentile(0.99), times.back());
   EXPECT_LT(absl::Milliseconds(times.back()), kPromptly);
+}
+
+// A job with a launcher of its own, which runs until one of its ranks is
+// killed.
+class EndlessJob {
+ public:
+  using Body = std::function<absl::Status(const ProcessGroup&)>;
+
+  EndlessJob(int ranks, bool serves, Body body)
+      : pids_(ranks), serves_(serves), body_(std::move(body)) {
+    Start();
+  }
+  ~EndlessJob() { Stop(launcher_); }
+
+  bool is_running() const { return waitpid(launcher_, nullptr, WNOHANG) == 0; }
+
+  void KillARankAndRestart(std::mt19937& random) {
+    const Counter& pid = pids_[random() % pids_.size()];
+    pid.AwaitAtLeast(1);
+    Stop(pid.value());
+    Start();
+  }
+
+ private:
+  void Start() {
+    for (Counter& pid : pids_) pid.Add(-pid.value());
+    launcher_ = fork();
+    if (launcher_ != 0) return;
+    if (serves_) EnterFirstHost();
+    const auto run = [&](const ProcessGroup& group) {
+      pids_[group.rank().value()].Add(getpid());
+      absl::Status status = body_(group);
+      if (!absl::IsUnavailable(status)) std::cerr << status << "\n";
+      return status;
+    };
+    RunLocalRanks(static_cast<int>(pids_.size()), run,
+                  {PatientOptions(), absl::Hours(1), absl::ZeroDuration()})
+        .IgnoreError();
+    _exit(0);
+  }
+
+  void Stop(pid_t victim) const {
+    if (victim > 0 && is_running()) kill(victim, SIGKILL);
+    waitpid(launcher_, nullptr, 0);
+  }
+
+  std::vector<Counter> pids_;
+  const bool serves_;
+  const Body body_;
+  pid_t launcher_ = 0;
+};
+
+TEST(SoakTest, TrainerAndEngineOutliveEachOther) {
+  constexpr int64_t kRows = 30'000;
+  const std::string address = FreeAddress();
+  Counter versions;  // No two trainers publish the same one.
+  Counter whole;
+  Counter torn;
+  Counter wrong;
+  EndlessJob trainer(
+      3, /*serves=*/true, [&](const ProcessGroup& group) -> absl::Status {
+        const DTensorDict tensors = TrainerTensors(group, kRows);
+        SHARDKIT_ASSIGN_OR_RETURN(const auto publisher,
+                                  Publisher::Create(group, address, tensors));
+        for (PublishReport report;;) {
+          if (group.rank() == GroupRank(0)) versions.Add();
+          SHARDKIT_RETURN_IF_ERROR(group.Barrier());
+          const int version = versions.value();
+          Train(tensors, version);
+          SHARDKIT_RETURN_IF_ERROR(
+              publisher.Publish(version, {std::nullopt, &report}));
+          if (report.delivered == 0) absl::SleepFor(absl::Milliseconds(5));
+        }
+      });
+  EndlessJob engine(
+      2, /*serves=*/false, [&](const ProcessGroup& group) -> absl::Status {
+        const DTensorDict tensors = EngineTensors(group, kRows);
+        SHARDKIT_ASSIGN_OR_RETURN(
+            const auto subscriber,
+            Subscriber::Create(group, address, tensors, EngineMapping()));
+        for (bool was_torn = false;;) {
+          const absl::StatusOr<bool> received =
+              subscriber.Receive(absl::Milliseconds(5));
+          const bool is_torn = absl::IsDataLoss(received.status());
+          if (!is_torn) SHARDKIT_RETURN_IF_ERROR(received.status());
+          const std::optional<int64_t> version = subscriber.version();
+          if (version ? is_torn || !Holds(tensors, *version)
+                      : received.value_or(false))
+            wrong.Add();
+          if (group.rank() != GroupRank(0)) continue;
+          if (received.value_or(false)) whole.Add();
+          if (!std::exchange(was_torn, is_torn) && is_torn) torn.Add();
+        }
+      });
+  for (int round = 0; round < absl::GetFlag(FLAGS_rounds); ++round) {
+    const int seed = absl::GetFlag(FLAGS_seed) + round;
+    std::mt19937 random(seed);
+    // Two kills close together catch the sides as they join.
+    for (int kills = random() % 3 == 0 ? 2 : 1; kills > 0; --kills) {
+      absl::SleepFor(absl::Microseconds(random() % 150'000));
+      (random() % 2 == 0 ? trainer : engine).KillARankAndRestart(random);
+    }
+    whole.AwaitAtLeast(whole.value() + 2);
+    EXPECT_TRUE(trainer.is_running());
+    EXPECT_TRUE(engine.is_running());
+    EXPECT_EQ(wrong.value(), 0);
+    ASSERT_FALSE(HasFailure()) << "with --seed=" << seed;
+  }
+  std::printf("%d versions arrived whole, and %d broke off\n", whole.value(),
+              torn.value());
 }
 
 }  // namespace

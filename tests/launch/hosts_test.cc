@@ -1,7 +1,10 @@
 // Jobs across three hosts, which are network namespaces joined by a bridge.
 
+#include <iostream>
 #include <string>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "shardkit/tests/launch/shell.h"
@@ -69,6 +72,25 @@ TEST_F(HostsTest, UseSharedMemoryWithinEachAndTcpBetweenThem) {
       Ends(0, {"rank=0 .* transport=shm.tcp .* status=OK",
                "rank=5 .* transport=shm.tcp .* status=OK",
                "rank 3 of 6 has the sum 21", "host 0 .* 0$", "host 2 .* 0$"}));
+}
+
+// The count includes the headers of every packet, and forming the group.
+TEST_F(HostsTest, TheLinksCarryLittleMoreThanTheLeastPossible) {
+  for (const auto& [call, copies] :
+       {std::pair("broadcast", 2), {"all-gather", 2}, {"all-reduce", 4}}) {
+    const Outcome outcome =
+        OnHosts(absl::StrCat("launch_all --ranks=3 -- $PROGRAM ", call, R"(
+      awk '/cable/ { sum += $2 } END { print "bytes " sum }' /proc/net/dev
+    )"));
+    ASSERT_THAT(outcome,
+                Ends(0, {"host 0 .* 0$", "host 2 .* 0$", "^bytes [0-9]+$"}));
+    const double ratio =
+        std::stod(outcome.output.substr(outcome.output.rfind("bytes ") + 6)) /
+        (copies << 24);
+    std::cout << call << " moved " << ratio << " times the least\n";
+    EXPECT_GE(ratio, 1);
+    EXPECT_LE(ratio, 1.05);
+  }
 }
 
 TEST_F(HostsTest, RanksThatCannotSeeEachOthersProcessesUseTcp) {

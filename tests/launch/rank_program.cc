@@ -42,6 +42,16 @@ absl::Status Transfer(const ProcessGroup& group) {
   return group.Barrier();
 }
 
+// Each of these calls ends with 16 MiB on every rank.
+absl::Status Collective(const ProcessGroup& group, const std::string& name) {
+  const int64_t count = (4 << 20) / (name == "all-gather" ? group.size() : 1);
+  SHARDKIT_ASSIGN_OR_RETURN(const Tensor tensor,
+                            Tensor::Zeros(DType::kF32, {count}));
+  if (name == "all-gather") return group.AllGather(tensor).status();
+  return name == "broadcast" ? group.Broadcast(tensor, GroupRank(0))
+                             : group.AllReduce(tensor);
+}
+
 // Transfers until that fails. All ranks but the last then form a new group.
 absl::StatusOr<ProcessGroup> Outlive(const ProcessGroup& group) {
   absl::Status status;
@@ -69,6 +79,9 @@ absl::Status Run(const std::vector<std::string>& steps) {
       SHARDKIT_ASSIGN_OR_RETURN(group, ProcessGroup::FromEnvironment(options));
     } else if (step == "transfer") {
       SHARDKIT_RETURN_IF_ERROR(Transfer(group));
+    } else if (step == "broadcast" || step == "all-gather" ||
+               step == "all-reduce") {
+      SHARDKIT_RETURN_IF_ERROR(Collective(group, step));
     } else if (step == "forever") {
       while (true) SHARDKIT_RETURN_IF_ERROR(Transfer(group));
     } else if (step == "outlive") {

@@ -1,12 +1,22 @@
+#include <sys/inotify.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <string>
 #include <vector>
 
+#include "absl/time/clock.h"
+#include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "shardkit/collectives/launch/local_ranks.h"
+#include "shardkit/shard/checkpoint/load.h"
+#include "shardkit/shard/checkpoint/save.h"
+#include "shardkit/shard/checkpoint/training_state.h"
+#include "shardkit/shard/distribute.h"
 #include "shardkit/tests/faults/job.h"
 #include "shardkit/tests/support/ranks.h"
 #include "shardkit/tests/support/sanitizers.h"
@@ -36,6 +46,127 @@ TEST(ScaleTest, SixtyFourRanks) {
     for (int from = 0; from < 64; ++from) {
       EXPECT_EQ(IntsOf(pieces[from]), IntsOf(Iota({rank}, 1000 * from)));
     }
+  });
+}
+
+int CountSockets() {
+  int count = 0;
+  for (const auto& entry :
+       std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code gone;
+    count += entry.is_socket(gone);
+  }
+  return count;
+}
+
+TEST(ScaleTest, TwoHundredAndFiftySixRanksLinkOnlyThePairsThatTalk) {
+  if (kThreadSanitizer)
+    GTEST_SKIP() << "ThreadSanitizer would need too much memory";
+  const int inherited = CountSockets();
+  Counter counted;
+  Counter ended;
+  OnRanks(256, [&](const ProcessGroup& group) {
+    const int rank = group.rank().value();
+    ASSERT_OK(group.Barrier());
+    // The skeleton has 31 peers, and there is a listener.
+    EXPECT_LE(CountSockets() - inherited, 36);
+    counted.Add();
+    counted.AwaitAtLeast(256);
+
+    ExpectWorks(group);
+    const Tensor own = Iota({5000}, rank);
+    const Tensor received = Iota({5000});
+    const int sender = (rank + 155) % 256;
+    const Work sent =
+        group.PrepareSend(own, GroupRank((rank + 101) % 256)).Start();
+    ASSERT_OK(group.PrepareReceive(received, GroupRank(sender)).Start().Wait());
+    ASSERT_OK(sent.Wait());
+    EXPECT_TRUE(SameBits(received, Iota({5000}, sender)));
+    ASSERT_OK(group.Barrier());
+    ended.Add();
+    ended.AwaitAtLeast(256);
+
+    if (rank == 77) group.Abort("enough");
+    EXPECT_THAT(group.Barrier(),
+                StatusIs(absl::StatusCode::kAborted,
+                         ::testing::HasSubstr("rank 77 called Abort")));
+  });
+}
+
+// In a job of 24, ranks 3 and 14 are not in each other's skeleton.
+TEST(ScaleTest, RanksThatNeverTalkedCanDoSoAfterTheRestHaveLeft) {
+  GroupOptions options = PatientOptions();
+  options.transport = TransportChoice::kTcp;
+  Counter formed;
+  OnRanks(
+      24,
+      [&](const ProcessGroup& group) {
+        const int rank = group.rank().value();
+        formed.Add();
+        if (rank != 3 && rank != 14) return;
+        formed.AwaitAtLeast(24);
+        absl::SleepFor(absl::Milliseconds(500));
+        if (rank == 3) {
+          EXPECT_OK(group.Send(Iota({9}), GroupRank(14)));
+          return;
+        }
+        EXPECT_EQ(IntsOf(group.Receive(GroupRank(3)).value()),
+                  IntsOf(Iota({9})));
+        EXPECT_THAT(group.Receive(GroupRank(1)),
+                    StatusIs(absl::StatusCode::kUnavailable,
+                             ::testing::HasSubstr("rank 1 has died or left")));
+      },
+      options);
+}
+
+TEST(ScaleTest, OneRankOpensACheckpointForAll) {
+  constexpr int kRanks = 40;
+  const std::string path = ::testing::TempDir() + "/forty";
+  const auto spec = [](int dim) {
+    return *MeshShardingSpec::Create(*Mesh::Create({kRanks}), {Shard(dim)});
+  };
+  const Tensor whole = Iota({2 * kRanks, kRanks});
+  const auto load = [&](const ProcessGroup& group, const std::string& from,
+                        int dim) {
+    const auto loaded = LoadDTensors(
+        group, from,
+        [&](const std::string&, const TensorType&) { return spec(dim); });
+    ASSERT_OK(loaded);
+    EXPECT_TRUE(SameBits(loaded->at("w").local(),
+                         whole.Chunk(dim, kRanks)->at(group.rank().value())));
+  };
+  OnRanks(kRanks, [&](const ProcessGroup& group) {
+    const DTensorDict model = {{"w", *DistributeTensor(group, whole, spec(0))}};
+    SaveOptions options;
+    options.values["step"] = 7;
+    options.rank_state = std::to_string(group.rank().value());
+    ASSERT_OK(SaveCheckpoint(group, path, model, options));
+  });
+  std::filesystem::copy(path, path + "-copy",
+                        std::filesystem::copy_options::recursive);
+
+  const int watcher = inotify_init1(IN_NONBLOCK);
+  // Closes are watched too, since equal events in a row are merged.
+  ASSERT_GE(inotify_add_watch(watcher, path.c_str(), IN_OPEN | IN_CLOSE), 0);
+  OnRanks(kRanks, [&](const ProcessGroup& group) { load(group, path, 0); });
+  std::vector<char> events(1 << 20);
+  const int64_t bytes = read(watcher, events.data(), events.size());
+  close(watcher);
+  int opens = 0;
+  for (int64_t at = 0; at < bytes;) {
+    inotify_event event;
+    std::memcpy(&event, &events[at], sizeof(event));
+    opens += (event.mask & IN_OPEN) != 0;
+    at += static_cast<int64_t>(sizeof(event) + event.len);
+  }
+  EXPECT_GE(opens, kRanks);
+  EXPECT_LE(opens, 3 * kRanks);
+
+  OnRanks(kRanks, [&](const ProcessGroup& group) {
+    load(group, group.rank().value() % 7 == 3 ? path + "-copy" : path, 1);
+    ASSERT_OK_AND_ASSIGN(const auto state, LoadTrainingState(group, path));
+    EXPECT_EQ(state.values.at("step"), 7);
+    EXPECT_EQ(state.rank_state.value(), std::to_string(group.rank().value()));
   });
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -230,3 +231,46 @@ def check_errors_of_a_subgroup(rank):
 
 def test_the_errors_of_a_subgroup_name_its_members():
     on_ranks(3, check_errors_of_a_subgroup)
+
+
+def labelled_calls(rank):
+    tensor = torch.ones(2)
+    with (
+        shardkit.torch.label("ab"[rank]),
+        pytest.raises(ValueError, match="label"),
+    ):
+        dist.all_reduce(tensor, async_op=True).wait()
+    with shardkit.torch.label("same"):
+        dist.all_reduce(tensor)
+        (dist.recv if rank else dist.send)(tensor, 1 - rank, tag=7)
+    dist.all_reduce(tensor)
+    assert tensor.tolist() == [4, 4]
+
+
+def test_labels_join_the_agreement():
+    on_ranks(2, labelled_calls)
+
+
+def crossed_groups(rank):
+    groups = [dist.new_group([1, 2], group_desc=name) for name in ("tp", "dp")]
+    store = dist.group.WORLD.get_group_store()
+    if rank == 0:
+        command = [sys.executable, "-m", "shardkit", "calls"]
+        deadline, report = time.monotonic() + 40, ""
+        while "cycle" not in report and time.monotonic() < deadline:
+            report = subprocess.run(
+                command, capture_output=True, text=True, check=False
+            ).stdout
+        store.set("seen", "")
+        assert 'rank 2 is in Barrier, call 1 of the group "dp", and' in report
+        return
+    first = dist.barrier(groups[rank - 1], async_op=True)
+    waiting = threading.Thread(target=first.wait)
+    waiting.start()
+    store.wait(["seen"])
+    dist.barrier(groups[2 - rank])
+    waiting.join()
+
+
+def test_the_records_follow_waits_across_groups():
+    on_ranks(3, crossed_groups)

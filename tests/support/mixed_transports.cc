@@ -101,4 +101,12 @@ const char* InterfaceBetweenHosts() {
   return hosts[0] < 0 ? nullptr : kInterface;
 }
 
+void EnterFirstHost() {
+  Require(hosts[0] < 0 || setns(hosts[0], CLONE_NEWNET) == 0, "enter a host");
+}
+
+const char* AddressOfFirstHost() {
+  return hosts[0] < 0 ? "127.0.0.1" : "192.0.2.10";
+}
+
 }  // namespace shardkit

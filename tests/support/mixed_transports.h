@@ -12,6 +12,10 @@ namespace shardkit {
 // GLOO_SOCKET_IFNAME names it too.
 const char* InterfaceBetweenHosts();
 
+// Moves this process to the first host, at whose address all can reach it.
+void EnterFirstHost();
+const char* AddressOfFirstHost();
+
 }  // namespace shardkit
 
 #endif  // SHARDKIT_TESTS_SUPPORT_MIXED_TRANSPORTS_H_

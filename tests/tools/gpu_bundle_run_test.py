@@ -39,8 +39,9 @@ class GpuBundleRunTest(unittest.TestCase):
         shutil.copy("tools/gpu_bundle_run", self.root / "the bundle/run")
         for name in UTILITIES.split():
             (self.root / "path" / name).symlink_to(shutil.which(name))
-        for name in "gpu_test", "cuda_copy_benchmark", "sharding_benchmark":
-            self.stand_in(f"the bundle/bin/{name}", PASSES)
+        self.stand_in("the bundle/bin/gpu_test", PASSES)
+        for name in "cuda", "cuda_copy", "sharding":
+            self.stand_in(f"the bundle/bin/{name}_benchmark", PASSES)
 
     def stand_in(self, name, script):
         (self.root / name).write_text(f"#!/usr/bin/env bash\n{script}\n")

@@ -34,7 +34,15 @@ struct Option {
   absl::string_view name;  // Without the dashes.
   std::variant<bool*, int*, int64_t*, std::string*, std::vector<std::string>*>
       target;
+  // If not 0, "-x VALUE" and "-xVALUE" do too, before the first other
+  // argument. That one then ends the options, as for mpirun.
+  char letter = 0;
 };
+
+// As in "; did you mean 'x'?", for the nearest of `known` to a word that is not
+// one of them. It is empty if none is near.
+std::string Suggestion(absl::string_view typed,
+                       absl::Span<const std::string> known);
 
 // Fills the targets of the options that `args` has, and returns the other
 // arguments in order. Nothing after "--" is an option. Returns InvalidArgument

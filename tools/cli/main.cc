@@ -12,6 +12,8 @@
 #include <vector>
 
 #include "absl/types/span.h"
+#include "shardkit/base/text/quoting.h"
+#include "shardkit/tools/cli/calls/calls.h"
 #include "shardkit/tools/cli/checkpoint/commands.h"
 #include "shardkit/tools/cli/command.h"
 #include "shardkit/tools/cli/launch/launch.h"
@@ -23,7 +25,7 @@ constexpr char kVersion[] = "0.1.0";
 
 constexpr const Command* kCommands[] = {
     &kLaunchCommand,  &kInspectCommand, &kConvertCommand,
-    &kCompareCommand, &kPlanCommand,
+    &kCompareCommand, &kPlanCommand,    &kCallsCommand,
 };
 
 void PrintUsage(std::ostream& out) {
@@ -33,7 +35,7 @@ void PrintUsage(std::ostream& out) {
     out << "  " << std::left << std::setw(10) << command->name
         << command->summary << "\n";
   }
-  out << "\n'shardkit COMMAND --help' describes a command.\n";
+  out << "\n'shardkit help COMMAND' describes a command.\n";
 }
 
 bool IsHelp(const std::string& arg) { return arg == "--help" || arg == "-h"; }
@@ -43,7 +45,9 @@ int Main(absl::Span<const std::string> args) {
     PrintUsage(std::cerr);
     return kExitUsage;
   }
-  if (IsHelp(args[0])) {
+  if (args[0] == "help" && args.size() > 1 && args[1] != "help")
+    return Main({args[1], "--help"});
+  if (IsHelp(args[0]) || args[0] == "help") {
     PrintUsage(std::cout);
     return kExitSuccess;
   }
@@ -54,7 +58,11 @@ int Main(absl::Span<const std::string> args) {
   for (const Command* command : kCommands) {
     if (command->name != args[0]) continue;
     args.remove_prefix(1);
-    if (std::any_of(args.begin(), std::find(args.begin(), args.end(), "--"),
+    // After `launch -n N PROGRAM`, options are the program's.
+    const bool is_short =
+        args.size() > 3 && args[0] == "-n" && args[2][0] != '-';
+    if (!is_short &&
+        std::any_of(args.begin(), std::find(args.begin(), args.end(), "--"),
                     IsHelp)) {
       std::cout << command->usage;
       return kExitSuccess;
@@ -66,7 +74,10 @@ int Main(absl::Span<const std::string> args) {
       return kExitFailure;
     }
   }
-  std::cerr << "shardkit: unknown command '" << args[0] << "'\n";
+  std::vector<std::string> known = {"help", "--help", "--version"};
+  for (const Command* command : kCommands) known.emplace_back(command->name);
+  std::cerr << "shardkit: unknown command '" << internal::Escape(args[0]) << "'"
+            << Suggestion(args[0], known) << "\n";
   PrintUsage(std::cerr);
   return kExitUsage;
 }

@@ -19,7 +19,6 @@ class ReadAhead {
   explicit ReadAhead(int64_t chunk_bytes) : chunk_bytes_(chunk_bytes) {}
 
   PinnedSlots& slots() { return slots_; }
-  absl::Status ReserveForCasts() { return queue_.ReserveForCasts(); }
 
   // The stream will be read from `first` to its end.
   void Announce(const Stream& stream, const Stream::Message& first);

@@ -36,7 +36,6 @@ struct DeviceStaging::Reader final : StreamReader {
   }
 
   int64_t slot_bytes = 0;
-  bool casts = false;
   int free_loans;
   std::optional<ReadAhead> downloads;  // During a run.
 };
@@ -64,7 +63,6 @@ struct DeviceStaging::Writer final : StreamWriter {
   }
 
   int64_t slot_bytes = 0;
-  bool casts = false;
   int free_loans;
   std::optional<WriteBehind> uploads;  // During a run.
 };
@@ -77,7 +75,6 @@ End& StagedEnd(std::map<int, std::unique_ptr<End>>& ends, const StreamUse& use,
   std::unique_ptr<End>& end = ends[use.queue];
   if (end == nullptr) end = std::make_unique<End>(window);
   end->slot_bytes = std::max(end->slot_bytes, use.largest_message);
-  end->casts |= use.stream->casts_on_device();
   return *end;
 }
 
@@ -115,16 +112,10 @@ absl::Status DeviceStaging::BeginRun(
   for (const auto& [queue, reader] : readers_) {
     PinnedSlots& slots = reader->downloads.emplace(chunk_bytes_).slots();
     SHARDKIT_RETURN_IF_ERROR(slots.Allocate(window_ + 1, reader->slot_bytes));
-    if (reader->casts) {
-      SHARDKIT_RETURN_IF_ERROR(reader->downloads->ReserveForCasts());
-    }
   }
   for (const auto& [queue, writer] : writers_) {
     PinnedSlots& slots = writer->uploads.emplace().slots();
     SHARDKIT_RETURN_IF_ERROR(slots.Allocate(window_ + 1, writer->slot_bytes));
-    if (writer->casts) {
-      SHARDKIT_RETURN_IF_ERROR(writer->uploads->ReserveForCasts());
-    }
   }
   for (const int device : devices) {
     SHARDKIT_RETURN_IF_ERROR(AwaitCallerStream(device, keep_waiting));
@@ -154,6 +145,7 @@ void DeviceStaging::BeginStage(const Stage& stage) {
   host_.BeginStage(stage);
   for (const auto& [queue, reader] : readers_) reader->downloads->Refill();
   for (const auto& [from, to] : stage.device_copies()) copier_->Add(from, to);
+  copier_->Launch();
 }
 
 bool DeviceStaging::CopyInGap(int64_t bytes) {

@@ -28,6 +28,10 @@ class DeviceStaging final : public TensorAccess {
 
   StreamReader& ReaderFor(const StreamUse& use) override;
   StreamWriter& WriterFor(const StreamUse& use) override;
+  // Staged addends are in host memory, and are combined there.
+  Accumulators& AccumulatorsFor(const StreamUse& use) override {
+    return host_.AccumulatorsFor(use);
+  }
 
   absl::Status BeginRun(
       const Exchange& exchange,

@@ -15,7 +15,6 @@ namespace shardkit::internal {
 class WriteBehind {
  public:
   PinnedSlots& slots() { return slots_; }
-  absl::Status ReserveForCasts() { return queue_.ReserveForCasts(); }
 
   // Waits until the next slot has been read. Fewer slots than there are may be
   // reserved at a time, and they are uploaded in order.

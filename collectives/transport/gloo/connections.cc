@@ -1,8 +1,6 @@
 #include "shardkit/collectives/transport/gloo/connections.h"
 
 #include <linux/sockios.h>
-#include <linux/tcp.h>
-#include <netinet/in.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -11,13 +9,13 @@
 #include <exception>
 #include <new>
 
-#include "absl/strings/match.h"
-#include "absl/strings/string_view.h"
 #include "absl/time/clock.h"
 
 namespace shardkit::internal {
 namespace {
 
+// Gloo's own collectives use slots whose top byte is 1 to 8.
+constexpr uint64_t kSlotPrefix = uint64_t{0x53} << 56;
 constexpr uint64_t kTagMask = (uint64_t{1} << 56) - 1;
 
 Completion Wait(const PostedMessage& operation) {
@@ -33,31 +31,13 @@ Completion Wait(const PostedMessage& operation) {
   }
 }
 
-// Within a host, pacing only adds timers, and a small send buffer keeps the
-// bytes in the cache until they are read. Both are hints that may be refused.
-void TuneForLoopback(int fd) {
-  constexpr absl::string_view kUnpaced = "reno";
-  constexpr int kSendBufferBytes = 512 << 10;
-  setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
-  setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &kSendBufferBytes, sizeof(int));
-}
-
 }  // namespace
-
-Connections::Connections(FullMesh mesh) : mesh_(std::move(mesh)) {
-  for (const BorrowedSocket& socket : mesh_.sockets) {
-    if (absl::StartsWith(socket.remote(), "[127.") ||
-        absl::StartsWith(socket.remote(), "[::1]")) {
-      socket.With(TuneForLoopback);
-    }
-  }
-}
 
 PostedMessage Connections::Post(Direction direction, int peer, uint64_t tag,
                                 const void* data, size_t size) {
   const uint64_t slot = kSlotPrefix | (tag & kTagMask);
   auto buffer =
-      mesh_.context->createUnboundBuffer(const_cast<void*>(data), size);
+      board_->pairs()->createUnboundBuffer(const_cast<void*>(data), size);
   try {
     if (direction == Direction::kSend) {
       buffer->send(peer, slot, 0, size);
@@ -99,15 +79,19 @@ void Connections::Tick() {
 }
 
 bool Connections::IsOpen(int peer) const {
-  return mesh_.sockets[peer].IsOpen();
+  const Switchboard::State state = board_->state(peer);
+  return state == Switchboard::State::kLinked
+             ? board_->socket(peer).IsOpen()
+             : state != Switchboard::State::kRefused;
 }
 
 uint64_t Connections::Traffic(int peer) const {
-  return mesh_.sockets[peer].Traffic();
+  return IsLinked(peer) ? board_->socket(peer).Traffic() : 0;
 }
 
 bool Connections::HasUnsent() const {
-  for (const BorrowedSocket& socket : mesh_.sockets) {
+  for (int i = 0; i < board_->num_links(); ++i) {
+    const BorrowedSocket& socket = board_->socket(board_->linked_peer(i));
     int unsent = 0;
     socket.With([&](int fd) { ioctl(fd, SIOCOUTQNSD, &unsent); });
     if (unsent > 0) return true;
@@ -116,19 +100,21 @@ bool Connections::HasUnsent() const {
 }
 
 void Connections::Close() {
+  board_->Stop();
   // Gloo's own close resets the connection, which can discard what the peer has
   // not received, and takes 10 ms a peer. This way its I/O thread finds every
   // socket at its end, and closes them all in one pass.
-  for (const BorrowedSocket& socket : mesh_.sockets) {
+  for (int i = 0; i < board_->num_links(); ++i) {
+    const BorrowedSocket& socket = board_->socket(board_->linked_peer(i));
     socket.With([](int fd) { shutdown(fd, SHUT_RDWR); });
   }
   const absl::Time deadline = absl::Now() + absl::Milliseconds(500);
-  for (int peer = 0; peer < size(); ++peer) {
-    while (IsOpen(peer) && absl::Now() < deadline) {
+  for (int i = 0; i < board_->num_links(); ++i) {
+    while (IsOpen(board_->linked_peer(i)) && absl::Now() < deadline) {
       absl::SleepFor(absl::Microseconds(200));
     }
   }
-  mesh_.context->closeConnections();
+  board_->pairs()->closeConnections();
 }
 
 }  // namespace shardkit::internal

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "gloo/transport/unbound_buffer.h"
-#include "shardkit/collectives/transport/gloo/full_mesh.h"
+#include "shardkit/collectives/transport/gloo/switchboard.h"
 
 namespace shardkit::internal {
 
@@ -24,18 +24,25 @@ struct PostedMessage {
   Direction direction = Direction::kSend;
 };
 
-// Messages over Gloo's mesh, with no exception but std::bad_alloc and none of
+// Messages over Gloo's pairs, with no exception but std::bad_alloc and none of
 // Gloo's timeouts, one of which would close every connection. Peers are global
 // ranks other than this one. Thread-safe. Threads that post must have SIGPIPE
 // blocked.
 class Connections {
  public:
-  explicit Connections(FullMesh mesh);
+  explicit Connections(std::unique_ptr<Switchboard> board)
+      : board_(std::move(board)) {}
 
-  int rank() const { return mesh_.context->rank; }
-  int size() const { return mesh_.context->size; }
+  int rank() const { return board_->pairs()->rank; }
+  int size() const { return board_->pairs()->size; }
 
-  // Messages match by peer and `tag`, of which the low 56 bits count.
+  Switchboard& board() const { return *board_; }
+  bool IsLinked(int peer) const {
+    return board_->state(peer) == Switchboard::State::kLinked;
+  }
+
+  // Messages match by peer and `tag`, of which the low 56 bits count. The peer
+  // must be linked.
   PostedMessage Post(Direction direction, int peer, uint64_t tag,
                      const void* data, size_t size);
 
@@ -52,7 +59,8 @@ class Connections {
   // Interrupts every Await that was already under way at the previous Tick.
   void Tick();
 
-  // Once this is false, whatever has not completed with `peer` never will.
+  // Once this is false, whatever has not completed with `peer` never will. It
+  // is true of a peer that has not been called yet.
   bool IsOpen(int peer) const;
 
   // Counts the bytes that have travelled to and from `peer`, mail included.
@@ -70,7 +78,7 @@ class Connections {
     bool seen = false;
   };
 
-  const FullMesh mesh_;
+  const std::unique_ptr<Switchboard> board_;
   std::mutex mutex_;
   std::vector<Waiter*> waiters_;
 };

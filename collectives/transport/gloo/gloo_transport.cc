@@ -2,20 +2,26 @@
 
 #include <atomic>
 #include <limits>
+#include <map>
 #include <new>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/transport/gloo/arrival_hint.h"
 #include "shardkit/collectives/transport/gloo/connections.h"
-#include "shardkit/collectives/transport/gloo/full_mesh.h"
+#include "shardkit/collectives/transport/gloo/link_skeleton.h"
 #include "shardkit/collectives/transport/gloo/monitor.h"
 #include "shardkit/collectives/transport/gloo/signal_guard.h"
 #include "shardkit/collectives/transport/gloo/stall_watch.h"
 #include "shardkit/collectives/transport/message_route.h"
+#include "shardkit/collectives/transport/tree_gather.h"
 
 namespace shardkit::internal {
 namespace {
@@ -35,6 +41,8 @@ class GlooChannel final : public Channel {
   }
 
   ~GlooChannel() override { monitor_.Untrack(id_); }
+
+  void SetObserver(WaitObserver* observer) override { observer_ = observer; }
 
   absl::Status BeginCall(std::optional<int> partner) override {
     if (monitor_.failed()) return monitor_.status();
@@ -119,6 +127,10 @@ class GlooChannel final : public Channel {
   Ticket Post(Direction direction, Lane lane, int peer, const std::byte* data,
               int64_t size) try {
     if (!guard_) guard_.emplace();
+    if (!connections_.IsLinked(members_[peer]) &&
+        !Link(lane, members_[peer]).ok()) {
+      return kUnposted;
+    }
     if (free_.empty()) {
       posted_.emplace_back();
       free_.reserve(posted_.capacity());  // So that Wait never allocates.
@@ -136,6 +148,14 @@ class GlooChannel final : public Channel {
     return kUnposted;
   }
 
+  absl::Status Link(Lane lane, int peer) {
+    return Poll(lane, peer, /*tries_after_close=*/0, [&] {
+      return connections_.board().AwaitLink(peer) == Switchboard::State::kLinked
+                 ? Completion::kDone
+                 : Completion::kInterrupted;
+    });
+  }
+
   // A peer may finish its part and then leave, so a closed connection counts
   // only once `await` has had more tries.
   absl::Status Poll(Lane lane, int peer, int tries_after_close,
@@ -150,7 +170,7 @@ class GlooChannel final : public Channel {
       }
       if (!watch) {
         watch.emplace(connections_, monitor_, options_, call_, peer,
-                      lane == Lane::kVote);
+                      lane == Lane::kVote, observer_);
       }
       SHARDKIT_RETURN_IF_ERROR(watch->Check());
     }
@@ -175,6 +195,7 @@ class GlooChannel final : public Channel {
 
   std::atomic<uint64_t> calls_{0};
   CallState call_;
+  WaitObserver* observer_ = nullptr;
   std::optional<SigpipeGuard> guard_;
   std::vector<Posted> posted_;  // Indexed by ticket.
   std::vector<Ticket> free_;
@@ -182,12 +203,49 @@ class GlooChannel final : public Channel {
 
 class GlooTransport final : public Transport {
  public:
-  GlooTransport(FullMesh mesh, GroupOptions options)
+  GlooTransport(std::unique_ptr<Switchboard> board, GroupOptions options,
+                std::string job)
       : options_(std::move(options)),
-        connections_(std::make_unique<Connections>(std::move(mesh))),
-        monitor_(std::make_unique<Monitor>(*connections_)) {}
+        job_(std::move(job)),
+        connections_(std::make_unique<Connections>(std::move(board))),
+        monitor_(std::make_unique<Monitor>(*connections_, !job_.empty())) {}
 
   absl::Status Start() { return monitor_->StartThread(); }
+
+  // Collective. Tells every rank where all listen, and which share a host.
+  absl::Status ShareDirectory(const HostDigest& host, absl::Time deadline) {
+    struct Entry {
+      Door door;
+      HostDigest host;
+    };
+    const int size = connections_->size();
+    std::vector<int> everyone(size);
+    std::iota(everyone.begin(), everyone.end(), 0);
+    GroupOptions forming = options_;
+    forming.arrival_timeout = forming.progress_timeout =
+        std::max(deadline - absl::Now(), absl::ZeroDuration()) +
+        absl::Seconds(1);
+    GlooChannel channel(*connections_, *monitor_, forming, kDirectoryChannel,
+                        everyone);
+    const absl::Cleanup end_call = [&] { channel.EndCall(); };
+    SHARDKIT_RETURN_IF_ERROR(channel.BeginCall(std::nullopt));
+    Switchboard& board = connections_->board();
+    SHARDKIT_ASSIGN_OR_RETURN(
+        const auto entries,
+        GatherThroughTree(channel, connections_->rank(), size,
+                          Entry{board.own_door(), host}));
+    std::map<HostDigest, int> numbers;
+    for (int rank = 0; rank < size; ++rank) {
+      board.SetDoor(rank, entries[rank].door);
+      hosts_.push_back(numbers.try_emplace(entries[rank].host, numbers.size())
+                           .first->second);
+    }
+    if (numbers.size() == 1) hosts_ = {};
+    return absl::OkStatus();
+  }
+
+  absl::Span<const int> hosts() const override { return hosts_; }
+  absl::string_view job() const override { return job_; }
 
   std::unique_ptr<Channel> OpenChannel(uint64_t id,
                                        std::vector<int> members) override {
@@ -221,23 +279,31 @@ class GlooTransport final : public Transport {
 
  private:
   const GroupOptions options_;
+  const std::string job_;
   const std::unique_ptr<Connections> connections_;
   const std::unique_ptr<Monitor> monitor_;
+  std::vector<int> hosts_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Transport>> ConnectGlooTransport(
     Store& store, const std::string& session, int rank, int size,
-    const std::string& address, const GroupOptions& options,
-    absl::Time deadline) {
+    const std::string& address, const HostDigest& host,
+    const GroupOptions& options, bool is_one_job, absl::Time deadline) {
   const SigpipeGuard guard;
   SHARDKIT_ASSIGN_OR_RETURN(
-      FullMesh mesh,
-      ConnectFullMesh(store, session, rank, size, address, deadline));
-  auto transport = std::make_shared<GlooTransport>(std::move(mesh), options);
+      auto board, LinkSkeleton(store, session, rank, size, address, deadline));
+  auto transport = std::make_shared<GlooTransport>(std::move(board), options,
+                                                   is_one_job ? session : "");
   SHARDKIT_RETURN_IF_ERROR(transport->Start());
-  return transport;
+  const absl::Status shared = transport->ShareDirectory(host, deadline);
+  if (shared.ok()) return transport;
+  // A rank that was still linking could only hang up.
+  absl::Status cause =
+      CatchExceptions([&] { return PublishedFailure(store, session); });
+  cause.Update(shared);
+  return cause;
 }
 
 }  // namespace shardkit::internal

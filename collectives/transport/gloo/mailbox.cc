@@ -20,12 +20,24 @@ __attribute__((no_sanitize("thread"), noinline)) bool LooksSealed(
 
 }  // namespace
 
-Mailbox::Mailbox(Connections& connections)
-    : connections_(connections), peers_(connections.size()) {
-  for (int peer = 0; peer < connections.size(); ++peer) {
-    if (peer == connections.rank()) continue;
-    Post(Direction::kReceive, peer, kMailTag, peers_[peer].incoming);
-    Post(Direction::kReceive, peer, kNoticeTag, peers_[peer].incoming_notice);
+void Mailbox::AdoptNewLinks() {
+  const Switchboard& board = connections_.board();
+  for (; links_ < board.num_links(); ++links_) {
+    const int rank = board.linked_peer(links_);
+    Peer& peer = peers_[rank];
+    Post(Direction::kReceive, rank, kMailTag, peer.incoming);
+    Post(Direction::kReceive, rank, kNoticeTag, peer.incoming_notice);
+    peer.linked = true;
+  }
+}
+
+void Mailbox::PostLetters(int rank, Peer& peer) {
+  if (!peer.linked) return connections_.board().Dial(rank);
+  while (!peer.unposted.empty()) {
+    peer.outgoing.splice(peer.outgoing.end(), peer.unposted,
+                         peer.unposted.begin());
+    peer.outgoing.back().letter.received = peer.received;
+    Post(Direction::kSend, rank, kMailTag, peer.outgoing.back());
   }
 }
 
@@ -35,14 +47,14 @@ void Mailbox::Send(int peer, const Letter& letter) {
     Post(Direction::kSend, peer, kNoticeTag, peers_[peer].outgoing_notice);
     return;
   }
-  Envelope& envelope = peers_[peer].outgoing.emplace_back(Envelope{letter, {}});
-  envelope.letter.received = peers_[peer].received;
-  Post(Direction::kSend, peer, kMailTag, envelope);
+  peers_[peer].unposted.push_back({letter, {}});
+  PostLetters(peer, peers_[peer]);
 }
 
 void Mailbox::Collect(absl::FunctionRef<void(int, const Letter&)> read) {
-  for (int rank = 0; rank < connections_.size(); ++rank) {
-    Peer& peer = peers_[rank];
+  AdoptNewLinks();
+  for (auto& [rank, peer] : peers_) {
+    PostLetters(rank, peer);
     if (Envelope& notice = peer.incoming_notice; LooksSealed(notice.letter)) {
       Connections::Finish(notice.operation);
       notice.letter.sealed = false;

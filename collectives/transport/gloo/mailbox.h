@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <list>
-#include <vector>
+#include <map>
 
 #include "absl/functional/function_ref.h"
 #include "shardkit/collectives/transport/gloo/connections.h"
@@ -15,7 +15,8 @@ namespace shardkit::internal {
 struct Letter {
   enum Kind : uint8_t {
     kProbe,     // Has the receiver entered call `number` of `channel`?
-    kReport,    // Answers a probe; `number` counts the sender's progress.
+    kReport,    // Answers a probe; `number` counts the sender's progress, and
+                // `channel` is the rank that holds it up.
     kNotice,    // The sender has failed with the code `number`, and `text`.
     kQuestion,  // Question `number` about `channel`; `text` holds its words.
     kAnswer,    // To question `number`; `channel` holds it.
@@ -37,11 +38,12 @@ struct Letter {
 // Close the connections before destroying it.
 class Mailbox {
  public:
-  explicit Mailbox(Connections& connections);
+  explicit Mailbox(Connections& connections) : connections_(connections) {}
 
   // Keeps the letter's memory until a letter from `peer` shows that it was
   // read. Send each peer at most one notice. It has a receive of its own there,
-  // so it arrives even if that peer is not collecting.
+  // so it arrives even if that peer is not collecting. Any other letter to a
+  // peer that has no link waits for one.
   void Send(int peer, const Letter& letter);
 
   // Hands over the letters that have arrived. `read` may call Send.
@@ -58,14 +60,19 @@ class Mailbox {
     Envelope incoming_notice;
     Envelope outgoing_notice;
     std::list<Envelope> outgoing;
+    std::list<Envelope> unposted;
+    bool linked = false;
     uint64_t received = 0;
     uint64_t delivered = 0;
   };
 
+  void AdoptNewLinks();
+  void PostLetters(int rank, Peer& peer);
   void Post(Direction direction, int peer, uint64_t tag, Envelope& envelope);
 
   Connections& connections_;
-  std::vector<Peer> peers_;
+  std::map<int, Peer> peers_;  // Those with a link or a letter.
+  int links_ = 0;
 };
 
 }  // namespace shardkit::internal

@@ -1,5 +1,6 @@
 #include "shardkit/collectives/transport/gloo/monitor.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <system_error>
@@ -11,6 +12,7 @@
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/signals_blocked.h"
 #include "shardkit/collectives/transport/gloo/signal_guard.h"
+#include "shardkit/collectives/transport/skeleton.h"
 
 namespace shardkit::internal {
 namespace {
@@ -19,6 +21,8 @@ constexpr std::chrono::milliseconds kTick{10};
 
 // How long closing waits for a peer that takes nothing, such as a stopped one.
 constexpr absl::Duration kNoticePatience = absl::Milliseconds(250);
+// How long a failure may take to come round by way of other ranks.
+constexpr absl::Duration kNewsPatience = absl::Seconds(1);
 constexpr absl::Duration kFarewellPatience = absl::Seconds(2);
 
 Letter NoticeOf(const absl::Status& error) {
@@ -42,12 +46,16 @@ absl::string_view TextOf(const Letter& letter) {
 
 }  // namespace
 
-Monitor::Monitor(Connections& connections)
+Monitor::Monitor(Connections& connections, bool tells_launcher)
     : connections_(connections),
       out_of_memory_(absl::AbortedError(absl::StrCat(
           "rank ", connections.rank(), " ran out of memory inside Gloo"))),
+      tells_launcher_(tells_launcher),
+      skeleton_(SkeletonOf(connections.rank(), connections.size())),
       mailbox_(connections),
-      peers_(connections.size()) {}
+      peers_(connections.size()) {
+  to_probe_.reserve(peers_.size());
+}
 
 Monitor::~Monitor() {
   std::unique_lock lock(mutex_);
@@ -87,9 +95,16 @@ absl::Status Monitor::Fail(const absl::Status& error) {
 }
 
 absl::Status Monitor::FailForLossOf(int peer) {
+  if (!std::binary_search(skeleton_.begin(), skeleton_.end(), peer)) {
+    PollUntil(kNewsPatience, [&] { return failed(); });
+  }
+  const int rank = connections_.rank();
   return Fail(absl::UnavailableError(absl::StrCat(
-      "rank ", peer, " has died or left the job: its connection to rank ",
-      connections_.rank(), " closed")));
+      "rank ", peer, " has died or left the job: ",
+      connections_.IsLinked(peer)
+          ? absl::StrCat("its connection to rank ", rank, " closed")
+          : absl::StrCat("rank ", rank, " cannot connect to it (",
+                         connections_.board().WhyRefused(peer), ")"))));
 }
 
 absl::Status Monitor::status() {
@@ -103,7 +118,7 @@ uint64_t Monitor::Probe(int peer, CallId call) {
   Peer& state = peers_[peer];
   const uint64_t next = state.probes + 1;
   if (state.report.serial == state.probes && !failed()) {
-    state.probe_is_unsent = true;
+    to_probe_.push_back(peer);
     state.probes = next;
     state.asked = call;
   }
@@ -160,16 +175,15 @@ bool Monitor::AwaitAnswer(uint64_t serial, Question& question) {
 }
 
 void Monitor::SendProbes() {
-  for (int peer = 0; peer < connections_.size(); ++peer) {
-    Peer& state = peers_[peer];
-    if (!state.probe_is_unsent) continue;
+  for (const int peer : to_probe_) {
+    const Peer& state = peers_[peer];
     Letter letter;
     letter.kind = Letter::kProbe;
     letter.channel = state.asked.channel;
     letter.number = state.asked.number;
     mailbox_.Send(peer, letter);
-    state.probe_is_unsent = false;
   }
+  to_probe_.clear();
 }
 
 void Monitor::ReadMail() {
@@ -187,13 +201,16 @@ void Monitor::Read(int peer, const Letter& letter) {
       report.entered =
           calls != calls_.end() && calls->second->load() >= letter.number;
       report.waiting = waiters_.load(std::memory_order_relaxed) > 0;
+      report.channel =
+          static_cast<uint32_t>(awaited_.load(std::memory_order_relaxed));
       report.number = progress_.load(std::memory_order_relaxed);
       mailbox_.Send(peer, report);
       break;
     }
     case Letter::kReport:
-      state.report = {state.probes, state.asked, letter.entered, letter.waiting,
-                      letter.number};
+      state.report = {state.probes,   state.asked,
+                      letter.entered, letter.waiting,
+                      letter.number,  static_cast<int>(letter.channel)};
       break;
     case Letter::kQuestion: {
       if (failed()) break;
@@ -224,14 +241,13 @@ void Monitor::Read(int peer, const Letter& letter) {
 void Monitor::FailLocked(const absl::Status& error) {
   error_ = error;
   failed_.store(true, std::memory_order_release);
-  // Every rank repeats the notice, so each peer has the first cause before it
-  // sees this rank's connection close.
+  // Every rank repeats the notice, so each peer in the skeleton has the first
+  // cause before it sees this rank's connection close.
   const Letter notice = NoticeOf(error);
   try {
-    for (int peer = 0; peer < connections_.size(); ++peer) {
-      if (peer != connections_.rank()) mailbox_.Send(peer, notice);
-    }
-    if (absl::IsUnavailable(error)) launcher_.ReportLostPeer();
+    for (const int peer : skeleton_) mailbox_.Send(peer, notice);
+    if (tells_launcher_ && absl::IsUnavailable(error))
+      launcher_.ReportLostPeer();
     PollUntil(kNoticePatience, [&] { return AllPeersKnow(); });
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     // The peers still see the connections close, though without the cause.
@@ -241,10 +257,9 @@ void Monitor::FailLocked(const absl::Status& error) {
 
 bool Monitor::AllPeersKnow() {
   ReadMail();
-  for (int peer = 0; peer < connections_.size(); ++peer) {
-    if (!peers_[peer].failed && connections_.IsOpen(peer)) return false;
-  }
-  return true;
+  return std::all_of(skeleton_.begin(), skeleton_.end(), [&](int peer) {
+    return peers_[peer].failed || !connections_.IsOpen(peer);
+  });
 }
 
 void Monitor::Run() {
@@ -254,6 +269,10 @@ void Monitor::Run() {
       if (!failed()) {
         SendProbes();
         ReadMail();
+        if (const absl::Status stuck = connections_.board().status();
+            !stuck.ok()) {
+          news_.Update(absl::AbortedError(stuck.message()));
+        }
         if (!news_.ok()) FailLocked(news_);
       }
     } catch (const std::bad_alloc&) {

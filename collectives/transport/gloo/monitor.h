@@ -25,8 +25,9 @@ struct CallId {
 };
 
 // The health of the job as one rank sees it. A thread answers peers' probes,
-// even while the program computes, spreads the first failure to all ranks, and
-// ticks the connections so that no wait blocks for long. Thread-safe.
+// even while the program computes, spreads the first failure to all ranks along
+// the skeleton, and ticks the connections so that no wait blocks for long.
+// Thread-safe.
 class Monitor {
  public:
   // A peer's answer to a probe.
@@ -36,9 +37,10 @@ class Monitor {
     bool entered = false;   // It has entered `call`.
     bool waiting = false;   // It is waiting for some rank itself.
     uint64_t progress = 0;  // Changes as long as it moves data.
+    int awaited = -1;       // As its latest NoteAwaited said.
   };
 
-  explicit Monitor(Connections& connections);
+  Monitor(Connections& connections, bool tells_launcher);
 
   // Lets queued bytes leave, then closes the connections.
   ~Monitor();
@@ -80,6 +82,11 @@ class Monitor {
     waiters_.fetch_add(change, std::memory_order_relaxed);
   }
 
+  // The rank that holds this one up, directly or through others, or -1.
+  void NoteAwaited(int rank) {
+    awaited_.store(rank, std::memory_order_relaxed);
+  }
+
   // As for Transport.
   void SetRespondent(uint64_t channel, Respondent* respondent);
 
@@ -94,7 +101,6 @@ class Monitor {
   struct Peer {
     uint64_t probes = 0;
     CallId asked;
-    bool probe_is_unsent = false;
     Report report;
     bool failed = false;
   };
@@ -110,15 +116,19 @@ class Monitor {
 
   Connections& connections_;
   const absl::Status out_of_memory_;
+  const bool tells_launcher_;
   const LauncherLine launcher_;
+  const std::vector<int> skeleton_;
   std::atomic<bool> failed_{false};
   std::atomic<uint64_t> progress_{0};
   std::atomic<int> waiters_{0};
+  std::atomic<int> awaited_{-1};
 
   std::mutex mutex_;
   std::condition_variable wake_;
   Mailbox mailbox_;
   std::vector<Peer> peers_;
+  std::vector<int> to_probe_;
   std::map<uint64_t, const std::atomic<uint64_t>*> calls_;
   std::map<uint64_t, Respondent*> respondents_;
   uint64_t questions_asked_ = 0;

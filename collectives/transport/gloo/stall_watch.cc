@@ -16,6 +16,7 @@ namespace {
 constexpr absl::Duration kLongestCountedGap = absl::Milliseconds(100);
 constexpr absl::Duration kProbePeriod = absl::Milliseconds(100);
 constexpr absl::Duration kCensusPatience = absl::Milliseconds(500);
+constexpr size_t kMaxRanksInCensus = 64;
 
 // Far more than a probe and its answer take.
 constexpr uint64_t kLeastTraffic = 8 << 10;
@@ -24,18 +25,22 @@ constexpr uint64_t kLeastTraffic = 8 << 10;
 
 StallWatch::StallWatch(Connections& connections, Monitor& monitor,
                        const GroupOptions& options, CallState& call, int peer,
-                       bool arrival)
+                       bool arrival, WaitObserver* observer)
     : connections_(connections),
       monitor_(monitor),
       options_(options),
       call_(call),
       peer_(peer),
       arrival_(arrival),
+      observer_(observer),
       checked_(std::chrono::steady_clock::now()) {
   monitor_.NoteWaiting(+1);
 }
 
-StallWatch::~StallWatch() { monitor_.NoteWaiting(-1); }
+StallWatch::~StallWatch() {
+  monitor_.NoteWaiting(-1);
+  monitor_.NoteAwaited(-1);
+}
 
 absl::Status StallWatch::Check() {
   SHARDKIT_RETURN_IF_ERROR(monitor_.status());
@@ -67,9 +72,14 @@ absl::Status StallWatch::Check() {
   if (arrival_) {
     call_.waited_for_arrival += gap;
     if (call_.waited_for_arrival >= options_.arrival_timeout) {
-      return ArrivalTimeout();
+      return monitor_.Fail(absl::DeadlineExceededError(absl::StrCat(
+          RankList(Missing()), " did not enter the call that rank ",
+          connections_.rank(), " made within the arrival timeout of ",
+          absl::FormatDuration(options_.arrival_timeout))));
     }
+    monitor_.NoteAwaited(Culprit());
   }
+  GiveNoticeIfDue();
   return absl::OkStatus();
 }
 
@@ -115,8 +125,27 @@ void StallWatch::LookForGoneMember() {
   }
 }
 
-// The peer may only be waiting for others, so ask everyone who is missing.
-absl::Status StallWatch::ArrivalTimeout() {
+void StallWatch::GiveNoticeIfDue() {
+  const absl::Duration waited = arrival_ ? call_.waited_for_arrival : silence_;
+  const absl::Duration due = std::max(options_.notice_after, 2 * call_.noticed);
+  if (observer_ == nullptr) return;
+  observer_->NoteStillWaiting();
+  if (waited < due) return;
+  call_.noticed = due;
+  observer_->NoteLongWait(due, arrival_ ? Missing() : std::vector<int>{peer_});
+}
+
+// The peer, or the rank for which it is waiting in this same call.
+int StallWatch::Culprit() const {
+  const bool passes_on = !call_.members.empty() && Answers(report_, 1) &&
+                         report_.entered && report_.awaited >= 0;
+  return passes_on ? report_.awaited : peer_;
+}
+
+// The peer may only be waiting for others, so ask everyone. In a large group,
+// that would have every rank connect to every other.
+std::vector<int> StallWatch::Missing() {
+  if (call_.members.size() > kMaxRanksInCensus) return {Culprit()};
   std::map<int, uint64_t> unanswered;
   for (const int member : call_.members) {
     if (member != connections_.rank()) {
@@ -141,10 +170,7 @@ absl::Status StallWatch::ArrivalTimeout() {
   for (const auto& [member, serial] : unanswered) missing.push_back(member);
   if (missing.empty()) missing.push_back(peer_);
   std::sort(missing.begin(), missing.end());
-  return monitor_.Fail(absl::DeadlineExceededError(
-      absl::StrCat(RankList(missing), " did not enter the call that rank ",
-                   connections_.rank(), " made within the arrival timeout of ",
-                   absl::FormatDuration(options_.arrival_timeout))));
+  return missing;
 }
 
 bool StallWatch::Answers(const Monitor::Report& report, uint64_t serial) const {

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -11,6 +12,7 @@
 #include "shardkit/collectives/group_options.h"
 #include "shardkit/collectives/transport/gloo/connections.h"
 #include "shardkit/collectives/transport/gloo/monitor.h"
+#include "shardkit/collectives/transport/transport.h"
 
 namespace shardkit::internal {
 
@@ -20,6 +22,7 @@ struct CallState {
   // The global ranks that must enter it; empty if it is between two ranks.
   absl::Span<const int> members;
   absl::Duration waited_for_arrival;
+  absl::Duration noticed = {};  // How long it had waited at its last notice.
 };
 
 // Decides when a wait for one peer has gone on too long, and whom to blame.
@@ -29,7 +32,7 @@ class StallWatch {
   // `arrival` says that the wait is for `peer` to enter the call.
   StallWatch(Connections& connections, Monitor& monitor,
              const GroupOptions& options, CallState& call, int peer,
-             bool arrival);
+             bool arrival, WaitObserver* observer = nullptr);
   ~StallWatch();
   StallWatch(const StallWatch&) = delete;
   StallWatch& operator=(const StallWatch&) = delete;
@@ -43,7 +46,9 @@ class StallWatch {
   void WatchTraffic();
   void LookForGoneMember();
   bool CallIsDoomed();
-  absl::Status ArrivalTimeout();
+  void GiveNoticeIfDue();
+  int Culprit() const;
+  std::vector<int> Missing();
   bool Answers(const Monitor::Report& report, uint64_t serial) const;
 
   Connections& connections_;
@@ -52,6 +57,7 @@ class StallWatch {
   CallState& call_;
   const int peer_;
   const bool arrival_;
+  WaitObserver* const observer_;
 
   std::chrono::steady_clock::time_point checked_;
   absl::Duration silence_;

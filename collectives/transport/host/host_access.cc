@@ -1,5 +1,7 @@
 #include "shardkit/collectives/transport/host/host_access.h"
 
+#include <cstring>
+
 namespace shardkit::internal {
 
 struct HostAccess::Queue {
@@ -80,6 +82,24 @@ StreamReader& HostAccess::ReaderFor(const StreamUse& use) {
 
 StreamWriter& HostAccess::WriterFor(const StreamUse& use) {
   return QueueFor(use).writer;
+}
+
+Accumulators& HostAccess::AccumulatorsFor(const StreamUse& use) {
+  accumulators_.slots =
+      &scratch_.Require(use.queue, Accumulators::kSlots, use.largest_message);
+  return accumulators_;
+}
+
+void HostAccess::HostAccumulators::Copy(const std::byte* from, std::byte* to,
+                                        int64_t bytes) {
+  std::memcpy(to, from, bytes);
+}
+
+void HostAccess::HostAccumulators::Step(const Reduction& reduction,
+                                        const std::byte* lhs,
+                                        const std::byte* rhs, std::byte* out,
+                                        int64_t count, bool first, bool last) {
+  reduction.reducer.Step(lhs, rhs, out, count, first, last, reduction.divisor);
 }
 
 void HostAccess::BeginStage(const Stage& stage) {

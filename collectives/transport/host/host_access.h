@@ -26,6 +26,7 @@ class HostAccess final : public TensorAccess {
 
   StreamReader& ReaderFor(const StreamUse& use) override;
   StreamWriter& WriterFor(const StreamUse& use) override;
+  Accumulators& AccumulatorsFor(const StreamUse& use) override;
 
   absl::Status BeginRun(const Exchange&,
                         absl::FunctionRef<absl::Status()>) override {
@@ -42,6 +43,16 @@ class HostAccess final : public TensorAccess {
  private:
   struct Queue;
 
+  struct HostAccumulators final : Accumulators {
+    std::byte* Slot(int index) const override { return slots->at(index); }
+    void Copy(const std::byte* from, std::byte* to, int64_t bytes) override;
+    void Step(const Reduction& reduction, const std::byte* lhs,
+              const std::byte* rhs, std::byte* out, int64_t count, bool first,
+              bool last) override;
+
+    const ScratchSlots* slots = nullptr;
+  };
+
   Queue& QueueFor(const StreamUse& use);
 
   Scratch& scratch_;
@@ -49,6 +60,7 @@ class HostAccess final : public TensorAccess {
   const bool repeated_;
   const Stage* helped_ = nullptr;  // The stage that uses that thread, if any.
   std::vector<std::unique_ptr<Queue>> queues_;
+  HostAccumulators accumulators_;
   LocalCopies copies_;
 };
 

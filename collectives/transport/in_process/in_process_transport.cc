@@ -43,6 +43,7 @@ struct SimulatedJob {
   Scheduler scheduler;
   const uint64_t seed;
   const GroupOptions& options;
+  const SimulatedNetwork& network;
   std::map<uint64_t, GroupMail> groups;  // By channel.
 };
 
@@ -77,6 +78,7 @@ class InProcessChannel final : public Channel {
   Ticket PostSend(Lane lane, int peer, const std::byte* data,
                   int64_t size) override {
     SimulatedMessage& message = Post(lane, peer, /*sends=*/true);
+    if (job_.network.on_send) job_.network.on_send(self_, members_[peer], size);
     message.from = data;
     message.size = size;
     return static_cast<Ticket>(posted_.size()) - 1;
@@ -172,6 +174,8 @@ class InProcessTransport final : public Transport {
 
   absl::Status status() const override { return job_.scheduler.status(); }
 
+  absl::Span<const int> hosts() const override { return job_.network.hosts; }
+
  private:
   SimulatedJob& job_;
   const int rank_;
@@ -181,8 +185,9 @@ class InProcessTransport final : public Transport {
 
 absl::Status RunInProcess(
     int size, uint64_t seed, const GroupOptions& options,
-    absl::FunctionRef<void(int rank, std::shared_ptr<Transport>)> body) {
-  SimulatedJob job{Scheduler(size, seed), seed, options, {}};
+    absl::FunctionRef<void(int rank, std::shared_ptr<Transport>)> body,
+    const SimulatedNetwork& network) {
+  SimulatedJob job{Scheduler(size, seed), seed, options, network, {}};
   job.scheduler.Run([&](int rank) {
     body(rank, std::make_shared<InProcessTransport>(job, rank));
   });

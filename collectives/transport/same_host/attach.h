@@ -17,12 +17,23 @@ struct Attachments {
   std::string note;
 };
 
+// With more ranks than this, they meet through a tree, so that not every pair
+// needs a connection.
+inline constexpr size_t kMaxPairwiseAttach = 16;
+
 // Within a call, attaches to the segment of each peer while they attach to
 // `own`. If `own` is empty, `why_none` is the reason. Both ends of a pair reach
 // the same result: they share memory if each could attach to all that it was
 // offered. `members` gives global ranks. Errors are the channel's.
 absl::StatusOr<Attachments> AttachToEachOther(Channel& channel,
                                               const std::vector<int>& peers,
+                                              const std::vector<int>& members,
+                                              const Segment& own,
+                                              const absl::Status& why_none);
+
+// The same among all the members of `channel`, which is in no call, through a
+// tree. The result has a place for every member but this one, number `rank`.
+absl::StatusOr<Attachments> AttachThroughTree(Channel& channel, int rank,
                                               const std::vector<int>& members,
                                               const Segment& own,
                                               const absl::Status& why_none);

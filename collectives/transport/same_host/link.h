@@ -63,6 +63,17 @@ struct Neighbour {
     return network.Watch(lane, rank,
                          [&] { return counter.Sleep(target, ours->asleep); });
   }
+
+  void Publish(const Link::Message& message) const {
+    ours->messages[ours->published.value() % kMaxRingSlots] = message;
+    ours->published.Raise(theirs->asleep);
+  }
+
+  // Waits until it has published a message that this rank has not consumed.
+  absl::Status AwaitMessage(Channel& network, int rank) const {
+    return Await(theirs->published, ours->consumed.value() + 1, network,
+                 Lane::kData, rank);
+  }
 };
 
 }  // namespace shardkit::internal

@@ -49,11 +49,8 @@ int RingRoute::TakeSlot() {
 void RingRoute::Publish(const Transfer& transfer, int slot,
                         const std::byte* offered) {
   const Neighbour& peer = peers_[transfer.peer];
-  Link& link = *peer.ours;
-  link.messages[link.published.value() % kMaxRingSlots] = {
-      reinterpret_cast<uintptr_t>(offered), slot};
-  link.published.Raise(peer.theirs->asleep);
-  uses_[slot] = {transfer.peer, link.published.value()};
+  peer.Publish({reinterpret_cast<uintptr_t>(offered), slot});
+  uses_[slot] = {transfer.peer, peer.ours->published.value()};
 }
 
 void RingRoute::PackAndPublish(const Transfer& transfer, int slot) {
@@ -173,10 +170,7 @@ absl::Status RingRoute::Wait(Transfer& transfer) {
     return reader.Await(reader.theirs->consumed, use.count, network_,
                         Lane::kData, use.peer);
   }
-  const Neighbour& sender = peers_[transfer.peer];
-  return sender.Await(sender.theirs->published,
-                      sender.ours->consumed.value() + 1, network_, Lane::kData,
-                      transfer.peer);
+  return peers_[transfer.peer].AwaitMessage(network_, transfer.peer);
 }
 
 absl::Status RingRoute::Flush() {

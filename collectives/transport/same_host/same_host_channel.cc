@@ -70,9 +70,14 @@ class SameHostChannel final : public Channel {
     }
   }
 
+  void SetObserver(WaitObserver* observer) override {
+    network_->SetObserver(observer);
+  }
+
   absl::Status BeginCall(std::optional<int> partner) override {
     SHARDKIT_RETURN_IF_ERROR(network_->BeginCall(partner));
-    return unattached_ == 0 ? absl::OkStatus() : AttachToNeighbours(partner);
+    if (unattached_ == 0 && !awaits_tree_) return absl::OkStatus();
+    return AttachToNeighbours(partner);
   }
 
   void EndCall() override {
@@ -103,6 +108,10 @@ class SameHostChannel final : public Channel {
     return votes_[peer] ? &*votes_[peer] : nullptr;
   }
 
+  const Neighbour* NeighbourAt(int peer) override {
+    return votes_[peer] ? &peers_[peer] : nullptr;
+  }
+
   Route& RouteFor(int peer, const Stream& stream) override {
     return SharesMemoryWith(peer) ? ring_ : network_->RouteFor(peer, stream);
   }
@@ -123,9 +132,12 @@ class SameHostChannel final : public Channel {
   }
 
   absl::Status AttachToNeighbours(std::optional<int> partner) {
+    // The tree needs every neighbour, even those that have attached in pairs.
+    const bool by_tree = awaits_tree_ && !partner;
     std::vector<int> ranks;
     for (const int rank : group_.neighbours) {
-      if (MustAttach(rank, partner)) ranks.push_back(rank);
+      if (by_tree ? rank != group_.rank : MustAttach(rank, partner))
+        ranks.push_back(rank);
     }
     if (ranks.empty()) return absl::OkStatus();
     absl::Status problem;
@@ -136,12 +148,17 @@ class SameHostChannel final : public Channel {
     }
     SHARDKIT_ASSIGN_OR_RETURN(
         Attachments attached,
-        AttachToEachOther(*network_, ranks, group_.members, segment_, problem));
+        by_tree ? AttachThroughTree(*group_.tree, peers_[group_.rank].index,
+                                    group_.NeighbourRanks(), segment_, problem)
+                : AttachToEachOther(*network_, ranks, group_.members, segment_,
+                                    problem));
     for (size_t i = 0; i < ranks.size(); ++i) {
+      if (!MustAttach(ranks[i], partner)) continue;
       Adopt(ranks[i], std::move(attached.segments[i]));
+      --unattached_;
     }
-    unattached_ -= static_cast<int>(ranks.size());
-    if (unattached_ == 0) segment_.Withdraw();
+    if (by_tree) awaits_tree_ = false;
+    if (unattached_ == 0 && !awaits_tree_) segment_.Withdraw();
     if (!attached.note.empty()) {
       on_fallback_(absl::StrCat("in the group of ", RankList(group_.members),
                                 ": ", attached.note));
@@ -174,6 +191,7 @@ class SameHostChannel final : public Channel {
   std::vector<Neighbour> peers_;
   std::vector<std::optional<SharedVotes>> votes_;
   int unattached_;
+  bool awaits_tree_ = group_.tree != nullptr;
   std::atomic<int> fallbacks_{0};  // Neighbours that use the network after all.
   Segment segment_;                // Made when it is first offered.
   RingRoute ring_;

@@ -14,9 +14,18 @@ namespace shardkit::internal {
 
 // One group's members, and which of them share memory with this rank.
 struct Neighbourhood {
+  // Their global ranks.
+  std::vector<int> NeighbourRanks() const {
+    std::vector<int> ranks = neighbours;
+    for (int& neighbour : ranks) neighbour = members[neighbour];
+    return ranks;
+  }
+
   std::vector<int> members;     // Global ranks.
   std::vector<int> neighbours;  // Ascending group ranks, this one's included.
   int rank = 0;
+  // A channel among the neighbours alone, if they attach through a tree.
+  std::unique_ptr<Channel> tree = nullptr;
 };
 
 // Is told why a group uses the network to reach some neighbour.
@@ -31,7 +40,7 @@ std::unique_ptr<Channel> OpenSameHostChannel(std::unique_ptr<Channel> network,
                                              const GroupOptions& options,
                                              OnFallback on_fallback);
 
-// The most that a segment can need in a job of `ranks`.
+// The most that a segment can need among so many `ranks` of one host.
 int64_t LargestSegmentBytes(int ranks, const GroupOptions& options);
 
 }  // namespace shardkit::internal

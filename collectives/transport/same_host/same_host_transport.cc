@@ -5,10 +5,13 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "shardkit/collectives/transport/same_host/attach.h"
 #include "shardkit/collectives/transport/same_host/same_host_channel.h"
 
 namespace shardkit::internal {
 namespace {
+
+constexpr uint64_t kTreeChannelBit = uint64_t{1} << 40;
 
 class SameHostTransport final : public Transport {
  public:
@@ -28,6 +31,10 @@ class SameHostTransport final : public Transport {
       if (survey_.is_neighbour[group.members[i]]) group.neighbours.push_back(i);
     }
     if (group.neighbours.size() < 2) return channel;
+    if (group.neighbours.size() > kMaxPairwiseAttach) {
+      group.tree =
+          network_->OpenChannel(id ^ kTreeChannelBit, group.NeighbourRanks());
+    }
     return OpenSameHostChannel(std::move(channel), std::move(group), options_,
                                [this](const std::string& why) {
                                  const std::lock_guard lock(mutex_);
@@ -48,6 +55,10 @@ class SameHostTransport final : public Transport {
   absl::Status Ask(uint64_t id, absl::Span<Question> questions) override {
     return network_->Ask(id, questions);
   }
+
+  absl::Span<const int> hosts() const override { return network_->hosts(); }
+
+  absl::string_view job() const override { return network_->job(); }
 
   std::string note() const override {
     const std::lock_guard lock(mutex_);

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from shardkit.torch import _calls
 from shardkit.torch._group import Group
+from shardkit.torch._label import label
 from shardkit.torch._point_to_point import PointToPoint
 from shardkit.torch._store import form_group
 from shardkit.torch._work import Work
@@ -28,6 +29,8 @@ def _collective(prepare: Callable[..., _calls.Prepared]) -> Any:
         if len(arguments) > required:
             arguments, opts = arguments[:required], arguments[required]
         group = self.group
+        if not self._has_told_name:
+            self._tell_name()
         try:
             call, result, borrowed, finish = prepare(
                 group.native, *arguments, opts
@@ -67,6 +70,7 @@ class ProcessGroup(dist.ProcessGroup):
             self.group, store, timeout.total_seconds()
         )
         self._name = self._description = ""
+        self._has_told_name = False
 
     barrier = _collective(_calls.barrier)
     broadcast = _collective(_calls.broadcast)
@@ -132,12 +136,21 @@ class ProcessGroup(dist.ProcessGroup):
             tensor.copy_(total.coalesce())
         return Work([tensor])
 
+    # A tagged message is relayed by other threads, which have no label.
+
+    @label("")
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> Work:
+        if not self._has_told_name:
+            self._tell_name()
         return self._messages.send(_calls.only(tensors), dstRank, tag)
 
+    @label("")
     def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> Work:
+        if not self._has_told_name:
+            self._tell_name()
         return self._messages.receive(_calls.only(tensors), srcRank, tag)
 
+    @label("")
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
         return self._messages.receive(_calls.only(tensors), None, tag)
 
@@ -160,6 +173,15 @@ class ProcessGroup(dist.ProcessGroup):
             "a shardkit group keeps the timeout that it was made with",
             stacklevel=3,
         )
+
+    def _tell_name(self) -> None:
+        name = self._description
+        if name in ("", "undefined"):
+            name = self._name
+        with contextlib.suppress(KeyError):  # PyTorch is still making it.
+            self.group.native.show_ranks_as(dist.get_process_group_ranks(self))
+            self._has_told_name = True
+        self.group.native.set_name(name or "torch")
 
     def _explain(self, error: Exception) -> None:
         with contextlib.suppress(KeyError):  # The group has been destroyed.
@@ -196,6 +218,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def setGroupDesc(self, description: str) -> None:
         self._description = description
+        self._tell_name()
 
     def _start_coalescing(self, device: torch.device) -> None:
         pass  # Calls start at once.

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from shardkit._native import Call, Group
 from shardkit.torch._dlpack import lend, lend_all
+from shardkit.torch._streams import copy_now
 
 _T = TypeVar("_T")
 Tensors = list[Tensor]
@@ -93,7 +94,7 @@ class _Flattener:
 
     def _copy_back(self) -> None:
         for tensor, copy in self._copies:
-            tensor.detach().copy_(copy)
+            copy_now(tensor, copy)
 
 
 def _cut_evenly(group: Group, whole: Tensor, piece: Tensor) -> list[Any]:

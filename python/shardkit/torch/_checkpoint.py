@@ -3,8 +3,7 @@
 import os
 import pickle
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal
 
@@ -20,53 +19,9 @@ from shardkit.torch._any_backend import group_for
 from shardkit.torch._dlpack import lend
 from shardkit.torch._gathering import by_name, gather_if_unequal
 from shardkit.torch._group import Group
-from shardkit.torch._layouts import Description, RankMap, describe, join
+from shardkit.torch._lending import about, lend_tensors
 from shardkit.torch._replicas import check_replicas
 from shardkit.torch._state import FlatState
-
-
-@contextmanager
-def _about(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InvalidArgumentError(f"{name!r}: {error}") from error
-
-
-def _lend_tensors(
-    group: Group, ranks: RankMap, state: FlatState
-) -> tuple[dict[str, _native.Distributed], set[str]]:
-    """Collective. Returns any rank's tensors, as this one holds them.
-
-    Also returns those of its names that are taken for replicas of another
-    rank's tensor merely because the name is the same.
-    """
-    descriptions: dict[str, Description] = {}
-    locals_: dict[str, list[torch.Tensor]] = {}
-    with group.sharing_errors():
-        for name, tensor in sorted(state.tensors.items()):
-            with _about(name):
-                descriptions[name], locals_[name] = describe(tensor, ranks)
-    everyones = gather_if_unequal(group, pickle.dumps(descriptions))
-    lent = {}
-    replicas = {
-        name
-        for name, description in descriptions.items()
-        if description.spec is None and not everyones and len(ranks) > 1
-    }
-    with group.sharing_errors():
-        for name, views in by_name(everyones or []).items():
-            with _about(name):
-                descriptions[name] = join(views)
-            specs = {view.spec or rank for rank, view in views.items()}
-            if len(specs) > 1 and locals_.get(name):
-                replicas.add(name)
-        for name, description in descriptions.items():
-            with _about(name):
-                lent[name] = description.lend(
-                    group.native, locals_.get(name, [])
-                )
-    return lent, replicas
 
 
 def _add_values(
@@ -75,7 +30,7 @@ def _add_values(
     """Collective. Adds the values that any rank has."""
     with group.sharing_errors():
         for name, value in state.values.items():
-            with _about(name):
+            with about(name):
                 options.add_value(name, value)
         own = pickle.dumps(state.values)
     everyones = gather_if_unequal(group, own)
@@ -137,7 +92,7 @@ def save(
                 os.fsencode(like or ""),
             )
         _add_values(members, state, options)
-        tensors, replicas = _lend_tensors(members, ranks, state)
+        tensors, replicas = lend_tensors(members, ranks, state)
         check_replicas(members, state, replicas)
         with members.turn() as native:
             for warning in _native.save(native, directory, tensors, options):
@@ -176,7 +131,7 @@ def load(
                 lambda: Checkpoint(_native.Checkpoint(source, rules))
             )
             state = FlatState(state_dict, stored)
-        tensors, _ = _lend_tensors(members, ranks, state)
+        tensors, _ = lend_tensors(members, ranks, state)
         values = _load_values(members, state, source)
         with members.turn() as native:
             for warning in _native.load(native, source, tensors, rules):

@@ -6,6 +6,7 @@ import torch
 from torch.utils.dlpack import to_dlpack
 
 from shardkit import _native
+from shardkit.torch._streams import follow
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -18,6 +19,8 @@ def lend(tensor: torch.Tensor) -> "_native.Capsule":
         raise ValueError(
             "call resolve_conj() and resolve_neg() on the tensor first"
         )
+    if tensor.is_cuda:
+        follow(tensor.get_device())
     return to_dlpack(tensor)
 
 

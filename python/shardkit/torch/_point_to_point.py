@@ -13,6 +13,7 @@ import torch.distributed as dist
 from shardkit._errors import DeadlineExceededError, Error
 from shardkit.torch._dlpack import lend
 from shardkit.torch._group import Group
+from shardkit.torch._streams import copy_now, settle
 from shardkit.torch._tags import TaggedMessages, start_message
 from shardkit.torch._work import Outcome, Started, Work, wait_until_done
 
@@ -63,11 +64,14 @@ class PointToPoint:
         direct = tensor.is_contiguous()
         out = tensor.detach() if direct else tensor.new_empty(tensor.shape)
 
+        if source is None or tag != 0:  # A helper thread will start it.
+            settle(out)
+
         def begin(sender: int) -> Started:
             return self._begin((sender, self._rank, tag), False, lambda: out)
 
         def ending(started: Started) -> Started:
-            finish = None if direct else lambda: tensor.detach().copy_(out)
+            finish = None if direct else lambda: copy_now(tensor, out)
             outcome = Outcome(started, finish, self._group.explain)
             self._group.keep(outcome, out, awaited=False)
             return outcome

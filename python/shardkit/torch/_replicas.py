@@ -24,7 +24,7 @@ def _fingerprint(tensor: torch.Tensor) -> tuple[object, int]:
         return part, 0
     # Unlike view(-1), this gives even a single element a stride of 1.
     flat = tensor.detach().contiguous().as_strided([tensor.numel()], [1])
-    return part, zlib.crc32(flat.view(torch.uint8).numpy().data)
+    return part, zlib.crc32(flat.view(torch.uint8).cpu().numpy().data)
 
 
 def check_replicas(

@@ -17,6 +17,8 @@ def _has_entries(node: object, depth: int = 0) -> bool:
     """Whether a node is entered. A list of plain values is itself one value."""
     if depth > _MAX_DEPTH:
         raise ValueError(f"the state is nested over {_MAX_DEPTH} deep")
+    if isinstance(node, torch.Tensor):
+        return False  # Asking whether it is Stateful is slow.
     if isinstance(node, list | tuple):
         return any(
             isinstance(item, torch.Tensor) or _has_entries(item, depth + 1)

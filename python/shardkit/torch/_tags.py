@@ -17,6 +17,7 @@ from shardkit import _native
 from shardkit._errors import Error, InvalidArgumentError
 from shardkit.torch._dlpack import lend
 from shardkit.torch._group import Group, describe
+from shardkit.torch._streams import copy_now
 from shardkit.torch._work import Helper, Outcome, Started, wait_until_done
 
 _T = TypeVar("_T")
@@ -171,7 +172,7 @@ class TaggedMessages:
                     f"rank {sender} sent {len(data)} elements of {data.dtype},"
                     f" but this receive is for {len(out)} of {out.dtype}"
                 )
-            out.copy_(data)
+            copy_now(out, data)
 
         work = Outcome(early.work, copy)
         self._group.keep(work, None, awaited=False)

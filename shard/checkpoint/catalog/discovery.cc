@@ -13,6 +13,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/catalog/distributed.h"
 #include "shardkit/shard/checkpoint/catalog/follow_index.h"
 #include "shardkit/shard/checkpoint/catalog/join_files.h"
@@ -24,7 +25,6 @@
 #include "shardkit/shard/checkpoint/format/shardkit/save_links.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
 #include "shardkit/shard/checkpoint/io/file.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 
 // docs/checkpoint_formats.md lists the rules. A `directory` here is empty or
 // ends in a slash, and `names` are all that it holds.

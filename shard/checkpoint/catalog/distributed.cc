@@ -14,12 +14,12 @@
 #include "absl/strings/strip.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/catalog/join_files.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/format/torch_distributed/metadata.h"
 #include "shardkit/shard/checkpoint/format/torch_save/torch_file.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
 namespace {

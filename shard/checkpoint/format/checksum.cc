@@ -5,6 +5,7 @@
 
 // Compiled in, so a program can link any other version of xxHash.
 #define XXH_INLINE_ALL
+#include "shardkit/base/trace/trace.h"
 #include "xxhash.h"
 
 static_assert(XXH_VERSION_NUMBER >= 800, "XXH3 is stable from xxHash 0.8.0");
@@ -23,6 +24,7 @@ uint64_t Xxh3(absl::string_view bytes) {
 }  // namespace
 
 std::string Checksum(absl::string_view bytes) {
+  const TraceSpan span("checksum", static_cast<int64_t>(bytes.size()));
   return absl::StrCat(absl::Hex(Xxh3(bytes), absl::kZeroPad16));
 }
 

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "nlohmann/json.hpp"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/format/json_input.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
 namespace {

@@ -21,6 +21,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/trace/trace.h"
 #include "shardkit/shard/checkpoint/io/file.h"
 #include "shardkit/shard/checkpoint/io/file_system.h"
 
@@ -118,6 +119,7 @@ bool IsWorthListing(const Descriptor& directory, int64_t file_bytes) {
 // Writes at `offset`, or with none at the end. Some mounts refuse any offset.
 absl::Status WriteAll(const Descriptor& file, std::optional<int64_t> offset,
                       const void* data, int64_t count) {
+  const TraceSpan span("write", count);
   for (int64_t done = 0; done < count;) {
     const char* const rest = static_cast<const char*>(data) + done;
     const auto size = static_cast<size_t>(count - done);
@@ -278,6 +280,7 @@ absl::Status AtomicFile::Append(const void* data, int64_t count) {
   constexpr int64_t kWritebackBytes = 8 << 20;
   const int64_t ready = size_ / kWritebackBytes * kWritebackBytes;
   if (ready > written_back_) {
+    const TraceSpan span("start sync", ready - written_back_);
     // Only a hint: Commit's sync reports any error.
     sync_file_range(file_.get(), written_back_, ready - written_back_,
                     SYNC_FILE_RANGE_WRITE);

@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/trace/trace.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
 
 namespace shardkit::internal {
@@ -75,6 +76,7 @@ absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
 }
 
 absl::Status InputFile::Read(int64_t offset, int64_t count, void* out) const {
+  const TraceSpan span("read", count);
   for (int64_t done = 0; done < count;) {
     const ssize_t got = pread(fd_.get(), static_cast<char*>(out) + done,
                               static_cast<size_t>(count - done), offset + done);

@@ -11,8 +11,9 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/descriptor.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
+#include "shardkit/base/trace/trace.h"
 #include "shardkit/shard/checkpoint/io/file.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
 namespace {
@@ -34,6 +35,7 @@ absl::Status CheckCall(int result, absl::string_view action,
 }
 
 int SyncIfPossible(int fd) {
+  const TraceSpan span("sync");
   return fsync(fd) == 0 || MeansUnsupported(errno) ? 0 : -1;
 }
 

@@ -14,9 +14,11 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
+#include "shardkit/base/trace/trace.h"
 #include "shardkit/collectives/call/communicator.h"
 #include "shardkit/shard/checkpoint/catalog/catalog.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/shard/checkpoint/loading/shared_catalog.h"
 #include "shardkit/shard/checkpoint/loading/shared_reading.h"
 #include "shardkit/shard/checkpoint/read/sample_data.h"
 #include "shardkit/shard/checkpoint/view/request.h"
@@ -59,7 +61,10 @@ class Load {
       : group_(group), operation_(operation), path_(path), options_(options) {}
 
   absl::Status Run(Choose choose) {
+    const TraceSpan span("load");
     if (options_.report != nullptr) *options_.report = {};
+    SHARDKIT_ASSIGN_OR_RETURN(shared_catalog_,
+                              ShareCatalog(group_, operation_, path_));
     // Slow work is done between calls, and only its outcome is sent.
     const absl::Status opened = CatchExceptions([&] { return Open(choose); });
     SHARDKIT_RETURN_IF_ERROR(
@@ -106,7 +111,10 @@ class Load {
   }
 
   absl::Status OpenView() {
-    SHARDKIT_ASSIGN_OR_RETURN(view_, CheckpointView::Open(path_));
+    SHARDKIT_ASSIGN_OR_RETURN(
+        view_,
+        CheckpointView::Of(
+            path_, CatalogFor(path_, std::exchange(shared_catalog_, {}))));
     absl::StatusOr<CheckpointView::Pointer> mapped = view_;
     if (options_.mapping)
       mapped = CheckpointView::Forwards(view_, *options_.mapping);
@@ -220,6 +228,7 @@ class Load {
   const absl::string_view operation_;
   const std::string& path_;
   const LoadOptions& options_;
+  std::string shared_catalog_;
   CheckpointView::Pointer view_;
   std::vector<Item> items_;
   bool has_partial_ = false;

@@ -8,8 +8,8 @@
 
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/block_reader.h"
 
 namespace shardkit::internal {

@@ -7,8 +7,8 @@
 
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/byte_runs.h"
 #include "shardkit/shard/checkpoint/read/strided_reader.h"
 #include "shardkit/tensor/copy.h"
@@ -220,12 +220,14 @@ absl::Status ShardReader::Read(const std::string& name,
     return ReadToHost(name, boxes, outs, /*more_follow=*/false);
   }
   return ForEachSlab(
-      name, boxes, [&](size_t i, const Box& slab, const ConstTensorView& data) {
+      name, boxes,
+      [&](size_t i, const Box& slab, const ConstTensorView& data) {
         const absl::StatusOr<TensorView> part =
             outs[i].Slice(RelativeTo(slab, boxes[i].offsets));
         return Annotate(part.ok() ? Copy(data, *part) : part.status(),
                         "tensor ", Quote(name));
-      });
+      },
+      {kSlabBytes, /*for_device=*/true});
 }
 
 absl::Status ShardReader::ReadSlab(const std::string& name, const Box& slab,
@@ -237,23 +239,22 @@ absl::Status ShardReader::ForEachSlab(
     const std::string& name, const Box& box,
     absl::FunctionRef<absl::Status(const Box&, const ConstTensorView&)>
         consume) {
-  return ForEachSlab(
-      name, absl::MakeConstSpan(&box, 1),
-      [&](size_t, const Box& slab, const ConstTensorView& data) {
-        return consume(slab, data);
-      },
-      GoodSlabBytes(catalog_, name));
+  return ForEachSlab(name, absl::MakeConstSpan(&box, 1),
+                     [&](size_t, const Box& slab, const ConstTensorView& data) {
+                       return consume(slab, data);
+                     },
+                     {GoodSlabBytes(catalog_, name)});
 }
 
 absl::Status ShardReader::ForEachSlab(const std::string& name,
                                       absl::Span<const Box> boxes,
-                                      ConsumeSlab consume, int64_t slab_bytes) {
+                                      ConsumeSlab consume, SlabUse use) {
+  use.bytes = std::max(use.bytes, 4 * catalog_.block_bytes);
   const auto read = [&](absl::Span<const Box> parts,
                         absl::Span<const TensorView> outs) {
     return ReadToHost(name, parts, outs, /*more_follow=*/true);
   };
-  return StreamSlabs(name, catalog_.TensorNamed(name).dtype, boxes,
-                     std::max(slab_bytes, 4 * catalog_.block_bytes), slab_,
+  return StreamSlabs(name, catalog_.TensorNamed(name).dtype, boxes, use, slab_,
                      read, consume);
 }
 

@@ -44,8 +44,7 @@ class ShardReader {
 
   // The same for several boxes, whose slabs take turns.
   absl::Status ForEachSlab(const std::string& name, absl::Span<const Box> boxes,
-                           ConsumeSlab consume,
-                           int64_t slab_bytes = kSlabBytes);
+                           ConsumeSlab consume, SlabUse use = {});
 
   // As Read into host memory, for a caller that goes through a tensor slab by
   // slab. A block that one slab ends in is kept for the next.
@@ -74,7 +73,7 @@ class ShardReader {
   BlockReader blocks_;
   const StoredTensor* last_tensor_ = nullptr;
   std::vector<std::byte> window_;
-  Tensor slab_;
+  SlabBuffer slab_;
 };
 
 }  // namespace shardkit::internal

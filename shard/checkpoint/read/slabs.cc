@@ -7,8 +7,9 @@
 
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/spec/box_index.h"
+#include "shardkit/tensor/cuda/memory.h"
 
 namespace shardkit::internal {
 namespace {
@@ -76,11 +77,23 @@ bool NextSlab(const Box& box, const Dims& sizes, Box& slab) {
   return false;
 }
 
+absl::StatusOr<std::byte*> SlabBuffer::Reserve(int64_t bytes, bool pinned) {
+  if (block_ == nullptr || bytes_ < bytes || (pinned && !pinned_)) {
+    block_ = nullptr;
+    bytes_ = std::max(bytes, kSlabBytes);
+    pinned_ = pinned;
+    SHARDKIT_ASSIGN_OR_RETURN(block_,
+                              pinned ? LeasePinned(bytes_) : Allocate(bytes_));
+  }
+  return block_.get();
+}
+
 // Cuts the box around all the boxes into slabs. Each box's part of such a slab
 // gets a place of its own in `buffer`, and all those parts are read together.
 absl::Status StreamSlabs(const std::string& name, DType dtype,
-                         absl::Span<const Box> boxes, int64_t slab_bytes,
-                         Tensor& buffer, ReadBoxes read, ConsumeSlab consume) {
+                         absl::Span<const Box> boxes, SlabUse use,
+                         SlabBuffer& buffer, ReadBoxes read,
+                         ConsumeSlab consume) {
   const auto can_be_cut = [&](const Box& box) {
     return RowsAreWholeBytes(box, dtype);
   };
@@ -89,7 +102,7 @@ absl::Status StreamSlabs(const std::string& name, DType dtype,
     // A slab of them all could end inside a byte of one, so each has its own.
     for (size_t i = 0; i < boxes.size(); ++i) {
       SHARDKIT_RETURN_IF_ERROR(StreamSlabs(
-          name, dtype, boxes.subspan(i, 1), slab_bytes, buffer, read,
+          name, dtype, boxes.subspan(i, 1), use, buffer, read,
           [&](size_t, const Box& slab, const ConstTensorView& data) {
             return consume(i, slab, data);
           }));
@@ -98,13 +111,11 @@ absl::Status StreamSlabs(const std::string& name, DType dtype,
   }
   const Box bounds = BoundsOf(boxes);
   if (bounds.empty()) return absl::OkStatus();
-  const Dims sizes = SlabSizes(bounds, dtype, slab_bytes);
+  const Dims sizes = SlabSizes(bounds, dtype, use.bytes);
   Box slab = {bounds.offsets, sizes};
   const int64_t bytes = ElementsToBytes(slab.num_elements(), BitWidth(dtype));
-  if (buffer.num_bytes() < bytes || buffer.num_bytes() == 0) {
-    SHARDKIT_ASSIGN_OR_RETURN(
-        buffer, Tensor::Empty(DType::kU8, {std::max(bytes, kSlabBytes)}));
-  }
+  SHARDKIT_ASSIGN_OR_RETURN(std::byte* const memory,
+                            buffer.Reserve(bytes, use.for_device));
   std::vector<const Box*> pointers;
   pointers.reserve(boxes.size());
   for (const Box& box : boxes) pointers.push_back(&box);
@@ -118,7 +129,7 @@ absl::Status StreamSlabs(const std::string& name, DType dtype,
     parts.clear();
     views.clear();
     index.ForEachOverlap(slab, [&](int box) { owners.push_back(box); });
-    std::byte* unused = buffer.data();
+    std::byte* unused = memory;
     for (const size_t box : owners) {
       parts.push_back(Intersect(slab, boxes[box]));
       const absl::StatusOr<TensorView> view =

@@ -10,9 +10,11 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "shardkit/tensor/box.h"
 #include "shardkit/tensor/dtype.h"
+#include "shardkit/tensor/memory/allocator.h"
 #include "shardkit/tensor/shape.h"
 #include "shardkit/tensor/tensor.h"
 
@@ -45,11 +47,29 @@ using ReadBoxes = absl::FunctionRef<absl::Status(
 using ConsumeSlab = absl::FunctionRef<absl::Status(
     size_t box, const Box& slab, const ConstTensorView& data)>;
 
+struct SlabUse {
+  int64_t bytes = kSlabBytes;
+  // Such slabs are read into pinned memory, so that the host copies them once.
+  bool for_device = false;
+};
+
+// The host memory that a reader's slabs pass through.
+class SlabBuffer {
+ public:
+  absl::StatusOr<std::byte*> Reserve(int64_t bytes, bool pinned);
+
+ private:
+  Block block_;
+  int64_t bytes_ = 0;
+  bool pinned_ = false;
+};
+
 // Reads disjoint boxes of the tensor `name` through `buffer`, which it enlarges
 // if need be. The boxes' slabs take turns, so one pass serves them all.
 absl::Status StreamSlabs(const std::string& name, DType dtype,
-                         absl::Span<const Box> boxes, int64_t slab_bytes,
-                         Tensor& buffer, ReadBoxes read, ConsumeSlab consume);
+                         absl::Span<const Box> boxes, SlabUse use,
+                         SlabBuffer& buffer, ReadBoxes read,
+                         ConsumeSlab consume);
 
 }  // namespace shardkit::internal
 

@@ -5,7 +5,7 @@
 
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 
 namespace shardkit::internal {
 namespace {

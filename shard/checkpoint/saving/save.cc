@@ -13,8 +13,9 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
+#include "shardkit/base/trace/trace.h"
 #include "shardkit/collectives/call/communicator.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/saving/gather_rounds.h"
 #include "shardkit/shard/checkpoint/saving/gatherer.h"
 #include "shardkit/shard/checkpoint/saving/own_files.h"
@@ -304,6 +305,7 @@ class Save {
 absl::Status SaveCheckpoint(const ProcessGroup& group, const std::string& path,
                             const DistributedDictView& tensors,
                             const SaveOptions& options) {
+  const internal::TraceSpan span("save");
   return internal::Save(group, path, tensors, options).Run();
 }
 

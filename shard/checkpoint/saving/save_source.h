@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "shardkit/collectives/call/signature.h"
+#include "shardkit/collectives/operation/signature.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/shard/checkpoint/format/safetensors/file_writer.h"
 #include "shardkit/shard/checkpoint/save.h"

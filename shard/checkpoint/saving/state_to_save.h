@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "shardkit/collectives/call/signature.h"
+#include "shardkit/collectives/operation/signature.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/shard/checkpoint/save.h"
 #include "shardkit/shard/distributed_tensor.h"

@@ -19,6 +19,7 @@ absl::StatusOr<BackgroundSaver> BackgroundSaver::Create(
   std::shared_ptr<SaveWorker> worker;
   SHARDKIT_RETURN_IF_ERROR(
       internal::DoAndAgree(group, "BackgroundSaver::Create", [&] {
+        own->SetName(group.name() + "/saver");
         worker = std::make_shared<SaveWorker>(*own);
         return absl::OkStatus();
       }));

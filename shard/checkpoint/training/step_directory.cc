@@ -9,7 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/training/save_worker.h"
 #include "shardkit/shard/checkpoint/training/step_store.h"
 #include "shardkit/shard/internal/agree.h"

@@ -16,6 +16,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/catalog/discovery.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/json.h"
@@ -25,7 +26,6 @@
 #include "shardkit/shard/checkpoint/io/damaged.h"
 #include "shardkit/shard/checkpoint/io/file.h"
 #include "shardkit/shard/checkpoint/io/file_system.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/write/directory_swap.h"
 
 namespace shardkit::internal {

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <numeric>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,7 +12,9 @@
 #include "shardkit/shard/checkpoint/catalog/catalog.h"
 #include "shardkit/shard/checkpoint/catalog/take_state.h"
 #include "shardkit/shard/checkpoint/format/shardkit/stored_state.h"
+#include "shardkit/shard/checkpoint/loading/shared_catalog.h"
 #include "shardkit/shard/checkpoint/read/shard_reader.h"
+#include "shardkit/shard/checkpoint/view/view.h"
 #include "shardkit/shard/internal/agree.h"
 
 namespace shardkit {
@@ -23,54 +24,10 @@ absl::Status NoRankState() {
   return absl::NotFoundError("the checkpoint was saved with no `rank_state`");
 }
 
-absl::StatusOr<TrainingState> StateFor(const ProcessGroup& group,
-                                       const Checkpoint& checkpoint) {
-  TrainingState state;
-  state.values = checkpoint.values();
-  state.saved_ranks = static_cast<int>(
-      internal::RankStateSizes(internal::CatalogOf(checkpoint)).size());
-  if (state.saved_ranks == group.size()) {
-    SHARDKIT_ASSIGN_OR_RETURN(state.rank_state,
-                              ReadRankState(checkpoint, group.rank()));
-  } else if (state.saved_ranks == 0) {
-    state.rank_state = NoRankState();
-  } else {
-    state.rank_state = absl::FailedPreconditionError(absl::StrCat(
-        "the checkpoint has the state of each rank in a group of ",
-        state.saved_ranks, ", but this group has ", group.size(),
-        "; make new state, or divide the old, which ReadRankState gives"));
-  }
-  return state;
-}
-
-}  // namespace
-
-absl::StatusOr<TrainingState> LoadTrainingState(const ProcessGroup& group,
-                                                const std::string& path) {
-  std::optional<Checkpoint> checkpoint;
-  TrainingState state;
-  const auto read = [&] {
-    SHARDKIT_ASSIGN_OR_RETURN(checkpoint, Checkpoint::Open(path));
-    SHARDKIT_ASSIGN_OR_RETURN(state, StateFor(group, *checkpoint));
-    return absl::OkStatus();
-  };
-  const auto describe = [&](internal::Signature& signature) {
-    for (const auto& file : internal::CatalogOf(*checkpoint).files) {
-      signature.Add("the checkpoint's next file, by its header's checksum",
-                    file.header_checksum);
-    }
-  };
-  SHARDKIT_RETURN_IF_ERROR(
-      internal::DoAndAgree(group, "LoadTrainingState", read, describe));
-  return state;
-}
-
-absl::StatusOr<std::string> ReadRankState(const Checkpoint& checkpoint,
-                                          GroupRank rank) {
-  const int index = rank.value();
+absl::StatusOr<std::string> RankStateIn(const internal::Catalog& catalog,
+                                        int index) {
   std::string bytes;
   const absl::Status status = internal::CatchExceptions([&] {
-    const internal::Catalog& catalog = internal::CatalogOf(checkpoint);
     const std::vector<int64_t> sizes = internal::RankStateSizes(catalog);
     if (sizes.empty()) return NoRankState();
     if (index < 0 || index >= static_cast<int>(sizes.size())) {
@@ -89,6 +46,58 @@ absl::StatusOr<std::string> ReadRankState(const Checkpoint& checkpoint,
   });
   if (status.ok()) return bytes;
   return internal::Annotate(status, "reading the state of rank ", index);
+}
+
+absl::StatusOr<TrainingState> StateFor(const ProcessGroup& group,
+                                       const internal::Catalog& catalog) {
+  TrainingState state;
+  state.values = catalog.values;
+  state.saved_ranks =
+      static_cast<int>(internal::RankStateSizes(catalog).size());
+  if (state.saved_ranks == group.size()) {
+    SHARDKIT_ASSIGN_OR_RETURN(state.rank_state,
+                              RankStateIn(catalog, group.rank().value()));
+  } else if (state.saved_ranks == 0) {
+    state.rank_state = NoRankState();
+  } else {
+    state.rank_state = absl::FailedPreconditionError(absl::StrCat(
+        "the checkpoint has the state of each rank in a group of ",
+        state.saved_ranks, ", but this group has ", group.size(),
+        "; make new state, or divide the old, which ReadRankState gives"));
+  }
+  return state;
+}
+
+}  // namespace
+
+absl::StatusOr<TrainingState> LoadTrainingState(const ProcessGroup& group,
+                                                const std::string& path) {
+  constexpr char kOperation[] = "LoadTrainingState";
+  SHARDKIT_ASSIGN_OR_RETURN(const std::string shared,
+                            internal::ShareCatalog(group, kOperation, path));
+  internal::CheckpointView::Pointer view;
+  TrainingState state;
+  const auto read = [&] {
+    SHARDKIT_ASSIGN_OR_RETURN(
+        view,
+        internal::CheckpointView::Of(path, internal::CatalogFor(path, shared)));
+    SHARDKIT_ASSIGN_OR_RETURN(state, StateFor(group, *view->catalog));
+    return absl::OkStatus();
+  };
+  const auto describe = [&](internal::Signature& signature) {
+    for (const auto& file : view->catalog->files) {
+      signature.Add("the checkpoint's next file, by its header's checksum",
+                    file.header_checksum);
+    }
+  };
+  SHARDKIT_RETURN_IF_ERROR(
+      internal::DoAndAgree(group, kOperation, read, describe));
+  return state;
+}
+
+absl::StatusOr<std::string> ReadRankState(const Checkpoint& checkpoint,
+                                          GroupRank rank) {
+  return RankStateIn(internal::CatalogOf(checkpoint), rank.value());
 }
 
 }  // namespace shardkit

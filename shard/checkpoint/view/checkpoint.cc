@@ -7,7 +7,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/view/request.h"
 #include "shardkit/shard/checkpoint/view/tensor_reader.h"
 #include "shardkit/shard/checkpoint/view/view.h"

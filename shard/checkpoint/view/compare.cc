@@ -12,7 +12,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/view/tensor_reader.h"
 #include "shardkit/tensor/kernels/cast.h"
 
@@ -135,8 +135,8 @@ class Comparison {
     };
     return first_reader_->ForEachSlab(
         name, {Box::Whole(type.shape)}, compare,
-        std::max(first_reader_->SlabBytesOf(name),
-                 second_reader_->SlabBytesOf(name)));
+        {std::max(first_reader_->SlabBytesOf(name),
+                  second_reader_->SlabBytesOf(name))});
   }
 
   void CompareValues(const Box& slab, const ConstTensorView& ours,

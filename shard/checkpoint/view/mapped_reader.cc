@@ -6,7 +6,7 @@
 
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/mapping/apply.h"
 #include "shardkit/shard/spec/box_index.h"
 #include "shardkit/tensor/copy.h"
@@ -154,12 +154,12 @@ absl::StatusOr<bool> MappedReader::TryReadingInPlace(
 absl::Status MappedReader::ReadSource(const LoweredMapping::Source& source,
                                       absl::Span<const Transfer> transfers) {
   std::vector<Box> bounds;
-  int64_t slab_bytes = kCachedSlabBytes;
+  SlabUse use = {kCachedSlabBytes};
   for (const auto& [piece, part] : transfers) {
     bounds.push_back(piece.Bounds(kInSource));
     // A transpose needs many rows at once, and a device few large copies.
-    if (Transposes(piece) || !part->out.device().is_cpu())
-      slab_bytes = kSlabBytes;
+    use.for_device |= part->out.device().is_cuda();
+    if (Transposes(piece) || use.for_device) use.bytes = kSlabBytes;
   }
   const BoxIndex index = IndexOfBoxes(bounds);
   const bool disjoint = !index.FindOverlap();
@@ -181,11 +181,10 @@ absl::Status MappedReader::ReadSource(const LoweredMapping::Source& source,
     return status;
   };
   if (sources_->SlabBytesOf(source.name) > kSlabBytes) {
-    slab_bytes = sources_->SlabBytesOf(source.name);
+    use.bytes = sources_->SlabBytesOf(source.name);
   }
-  return sources_->ForEachSlab(source.name,
-                               disjoint ? bounds : MergeOverlapping(bounds),
-                               spread, slab_bytes);
+  return sources_->ForEachSlab(
+      source.name, disjoint ? bounds : MergeOverlapping(bounds), spread, use);
 }
 
 // Makes the part again from each further copy of the tensor, and compares.
@@ -215,7 +214,7 @@ absl::Status MappedReader::CheckCopies(const LoweredTensor& tensor,
     };
     SHARDKIT_RETURN_IF_ERROR(
         StreamSlabs(*part.name, tensor.type.dtype, {part.box},
-                    SlabBytesOf(*part.name) / 4, copy_slab_, read, compare));
+                    {SlabBytesOf(*part.name) / 4}, copy_slab_, read, compare));
   }
   return absl::OkStatus();
 }
@@ -227,8 +226,7 @@ absl::Status MappedReader::ReadSlab(const std::string& name, const Box& slab,
 
 absl::Status MappedReader::ForEachSlab(const std::string& name,
                                        absl::Span<const Box> boxes,
-                                       ConsumeSlab consume,
-                                       int64_t slab_bytes) {
+                                       ConsumeSlab consume, SlabUse use) {
   const auto read = [&](absl::Span<const Box> slabs,
                         absl::Span<const TensorView> outs) {
     std::vector<ReadPart> parts;
@@ -237,8 +235,8 @@ absl::Status MappedReader::ForEachSlab(const std::string& name,
       parts.push_back({&name, slabs[i], outs[i]});
     return Read(parts, {});
   };
-  return StreamSlabs(name, lowered_.results.at(name).type.dtype, boxes,
-                     slab_bytes, result_slab_, read, consume);
+  return StreamSlabs(name, lowered_.results.at(name).type.dtype, boxes, use,
+                     result_slab_, read, consume);
 }
 
 int64_t MappedReader::SlabBytesOf(const std::string& name) const {

@@ -31,7 +31,7 @@ class MappedReader final : public TensorReader {
   absl::Status ReadSlab(const std::string& name, const Box& slab,
                         const TensorView& out) override;
   absl::Status ForEachSlab(const std::string& name, absl::Span<const Box> boxes,
-                           ConsumeSlab consume, int64_t slab_bytes) override;
+                           ConsumeSlab consume, SlabUse use) override;
   int64_t SlabBytesOf(const std::string& name) const override;
   int64_t bytes_read() const override { return sources_->bytes_read(); }
 
@@ -53,8 +53,8 @@ class MappedReader final : public TensorReader {
 
   const LoweredMapping& lowered_;
   const std::unique_ptr<TensorReader> sources_;
-  Tensor result_slab_;
-  Tensor copy_slab_;
+  SlabBuffer result_slab_;
+  SlabBuffer copy_slab_;
 };
 
 }  // namespace shardkit::internal

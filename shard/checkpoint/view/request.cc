@@ -6,7 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/tensor/copy.h"
 #include "shardkit/tensor/kernels/aliasing.h"
 

@@ -4,7 +4,7 @@
 
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/read/shard_reader.h"
 #include "shardkit/shard/checkpoint/view/mapped_reader.h"
 #include "shardkit/shard/spec/tiling.h"
@@ -40,8 +40,8 @@ class StoredReader final : public TensorReader {
   }
 
   absl::Status ForEachSlab(const std::string& name, absl::Span<const Box> boxes,
-                           ConsumeSlab consume, int64_t slab_bytes) override {
-    return shards_.ForEachSlab(name, boxes, consume, slab_bytes);
+                           ConsumeSlab consume, SlabUse use) override {
+    return shards_.ForEachSlab(name, boxes, consume, use);
   }
 
   int64_t SlabBytesOf(const std::string&) const override { return kSlabBytes; }

@@ -55,7 +55,7 @@ class TensorReader {
                                 const TensorView& out) = 0;
   virtual absl::Status ForEachSlab(const std::string& name,
                                    absl::Span<const Box> boxes,
-                                   ConsumeSlab consume, int64_t slab_bytes) = 0;
+                                   ConsumeSlab consume, SlabUse use) = 0;
 
   // A good size for the slabs of this tensor.
   virtual int64_t SlabBytesOf(const std::string& name) const = 0;

@@ -10,9 +10,9 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/catalog/discovery.h"
 #include "shardkit/shard/checkpoint/format/shardkit/originals.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/mapping/rules.h"
 #include "shardkit/tensor/kernels/cast.h"
 
@@ -109,7 +109,12 @@ std::optional<std::string> CheckpointView::ConfigPath() const {
 
 absl::StatusOr<CheckpointView::Pointer> CheckpointView::Open(
     const std::string& path) {
-  SHARDKIT_ASSIGN_OR_RETURN(Catalog catalog, OpenCatalog(path));
+  return Of(path, OpenCatalog(path));
+}
+
+absl::StatusOr<CheckpointView::Pointer> CheckpointView::Of(
+    const std::string& path, absl::StatusOr<Catalog> opened) {
+  SHARDKIT_ASSIGN_OR_RETURN(Catalog catalog, std::move(opened));
   auto view = std::make_shared<CheckpointView>();
   view->path = path;
   for (const auto& [name, tensor] : catalog.tensors) {

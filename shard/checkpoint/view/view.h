@@ -22,6 +22,8 @@ struct CheckpointView {
 
   // As Checkpoint::Open, Mapped and Unmapped. Running out of memory throws.
   static absl::StatusOr<Pointer> Open(const std::string& path);
+  static absl::StatusOr<Pointer> Of(const std::string& path,
+                                    absl::StatusOr<Catalog> opened);
   static absl::StatusOr<Pointer> Forwards(Pointer base, const Mapping& mapping);
   static absl::StatusOr<Pointer> Backwards(Pointer base, const Mapping& mapping,
                                            const CheckpointView* like,

@@ -19,13 +19,13 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/catalog/unfinished_save.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/shard/checkpoint/format/shardkit/save_links.h"
 #include "shardkit/shard/checkpoint/io/atomic_file.h"
 #include "shardkit/shard/checkpoint/io/file_system.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
 namespace {

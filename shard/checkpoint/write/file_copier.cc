@@ -80,7 +80,7 @@ absl::Status FileCopier::Flush() {
             if (writes && progress_) progress_(data.num_bytes());
             return absl::OkStatus();
           },
-          reader_->SlabBytesOf(name)));
+          {reader_->SlabBytesOf(name)}));
       for (const size_t i : holders) writers[i].EndShard();
     }
     return absl::OkStatus();

@@ -5,9 +5,9 @@
 
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
 #include "shardkit/shard/checkpoint/format/hugging_face/model_index.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
 

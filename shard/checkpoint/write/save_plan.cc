@@ -7,8 +7,8 @@
 
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/format/file_names.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/catalog.h"
 #include "shardkit/shard/checkpoint/write/regrouping.h"
 #include "shardkit/shard/spec/tiling.h"

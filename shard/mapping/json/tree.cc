@@ -10,10 +10,10 @@
 #include "nlohmann/json.hpp"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/format/json.h"
 #include "shardkit/shard/checkpoint/format/json_input.h"
 #include "shardkit/shard/checkpoint/io/file.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
 namespace {

@@ -345,6 +345,47 @@ class CommandsTest(unittest.TestCase):
             self.shardkit("plan", "--shape=4", "--from=2x2:P,R", "--to=1:R"),
         )
 
+    def test_plan_of_a_checkpoint(self):
+        write_zeros("model", {"q": (12, 10), "k": (4, 10), "o": (10, 3)})
+        rule = {"from": ["q", "k"], "to": "qk", "steps": [{"concat": 0}]}
+        Path("map").write_text(json.dumps({"rules": [rule]}))
+
+        def rows(*options):
+            text = self.shardkit("plan", "model", *options).replace(" B", "")
+            return [line.split() for line in text.splitlines()[3:]]
+
+        # Of the sections' 3 and 1 units, the ranks hold 2 + 1 and 1 + 0.
+        fused = ["--map=map", "--to=2:S0u4", "--to=o=1@1:R"]
+        self.assertEqual(
+            rows(*fused),
+            [["0", "120", "120"], ["1", "70", "70"], ["all", "190", "190"]],
+        )
+        self.assertEqual(
+            rows(*fused, "--from=1:R"),
+            [
+                ["0", "190", "120", "70", "0", "120"],
+                ["1", "0", "70", "0", "70", "0"],
+                ["all", "190", "190", "70", "70", "120"],
+            ],
+        )
+        self.assertEqual(
+            rows("--to=1024:R")[0], ["0..1023", "each", "190", "190"]
+        )
+        self.assertEqual(
+            rows("--to=q=2:S0[8u4+4u4]r", "--to=1@5:R")[0],
+            ["0..1", "each", "80", "80"],
+        )
+        for option, problem, status in (
+            ("--to=q=2:S0", 'for "k", which is U8[4, 10]: no GLOB', 1),
+            ("--to=*=2:S2", 'for "k"', 1),
+            ("--to=*=2:S0[3+3]", "sections", 1),
+            ("--to=2:S0[3", "is not like", 2),
+            ("--to=1025:R", "at most 1024", 2),
+        ):
+            self.assertIn(
+                problem, self.shardkit("plan", "model", option, status=status)
+            )
+
     def test_plan_counts_up_to_64_bits(self):
         plan = ["plan", f"--shape={1 << 61}", "--dtype=u8"]
         self.assertIn(

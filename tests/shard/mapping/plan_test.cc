@@ -8,6 +8,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "shardkit/collectives/call/communicator.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/describe.h"
 #include "shardkit/shard/mapping.h"
@@ -51,9 +52,12 @@ TEST(MappedPlan, TheSmallestDTypeTravelsAndIsRelayed) {
         Plan::CreateMapped(
             group, mapping, {{"a", OnRank(0, DType::kF32, {512, 256})}},
             {{"b", Under(Replicate(), 5, DType::kF64, {256, 512})}}));
-    EXPECT_EQ(plan.traffic(GlobalRank(0))->total_sent(), 512 * 256 * 2);
+    // On three hosts, rank 0 serves its neighbour and each other host.
+    const bool one_host = group.communicator().job_hosts().empty();
+    EXPECT_EQ(plan.traffic(GlobalRank(0))->total_sent(),
+              512 * 256 * 2 * (one_host ? 1 : 3));
     EXPECT_EQ(plan.traffic(GlobalRank(3))->total_received(), 512 * 256 * 2);
-    EXPECT_EQ(plan.traffic(GlobalRank(3))->received.size(), 4);
+    EXPECT_EQ(plan.traffic(GlobalRank(3))->received.size(), one_host ? 4 : 2);
     const std::vector<Tensor> sources(plan.source_types().size(), a);
     const Tensor b = *Tensor::Empty(DType::kF64, {256, 512});
     const PreparedCall call = plan.Prepare(sources, {b});

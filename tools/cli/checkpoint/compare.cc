@@ -14,7 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/tools/cli/checkpoint/commands.h"
 #include "shardkit/tools/cli/checkpoint/input.h"
 #include "shardkit/tools/cli/checkpoint/terminal.h"

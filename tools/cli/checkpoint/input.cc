@@ -8,7 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/mapping.h"
 #include "shardkit/shard/mapping/json/parse.h"
 #include "shardkit/shard/mapping/rules.h"

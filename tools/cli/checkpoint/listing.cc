@@ -10,9 +10,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/catalog/take_state.h"
 #include "shardkit/shard/checkpoint/format/value_json.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/tools/cli/checkpoint/folding.h"
 #include "shardkit/tools/cli/checkpoint/terminal.h"
 

@@ -1,20 +1,19 @@
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "absl/strings/match.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
-#include "shardkit/shard/spec/mesh.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/spec/mesh_sharding_spec.h"
 #include "shardkit/tools/cli/checkpoint/commands.h"
 #include "shardkit/tools/cli/checkpoint/drawing.h"
+#include "shardkit/tools/cli/checkpoint/layout_text.h"
+#include "shardkit/tools/cli/checkpoint/plan_model.h"
 #include "shardkit/tools/cli/checkpoint/terminal.h"
 
 namespace shardkit::cli {
@@ -22,86 +21,47 @@ namespace {
 
 using internal::Annotate;
 using internal::Invalid;
-using internal::Quote;
 
 constexpr char kPlanUsage[] =
-    R"(Usage: shardkit plan --shape=SHAPE --from=LAYOUT --to=LAYOUT [--dtype=F32] [--svg]
+    R"(Usage: shardkit plan CHECKPOINT --to=[GLOB=]LAYOUT... [OPTION...]
+       shardkit plan --shape=SHAPE --from=LAYOUT --to=LAYOUT [--dtype=F32] [--svg]
 
-Draws two layouts of a tensor, and the bytes that each rank would send to each
-other to go from one to the other. "0,1" marks replicas, and "0+1" addends.
+With a checkpoint, shows each rank's memory and traffic before anything runs. It
+reads no tensor's data. Without --from, that is for loading the checkpoint, and
+with it, for moving live tensors of those types.
+
+  shardkit plan model --to=4:S0 --to='*o_proj*=4:S1u64' --dtype=BF16
+
+  --to=GLOB=LAYOUT    for the results whose names match; the first match counts
+  --to=LAYOUT         for the rest, replicating those with too few dimensions
+  --from=...          the same, for the tensors that the mapping takes
+  --map=FILE, --set NAME=N, --dtype=TYPE, --model-only, --reverse, --like=PATH
+                      as for convert; what a rule joins is split by sections
+
+With --shape, draws two layouts of one tensor, and the bytes that each rank would
+send to each other. "0,1" marks replicas, and "0+1" addends.
 
   shardkit plan --shape=1024x512 --from=4:S0 --to=2x2:R,S1
 
-A LAYOUT is MESH:PLACEMENTS, of up to 64 ranks. MESH is a shape, such as 4 or
-2x2, with ranks other than 0, 1, 2, ... listed after it, as in 2@4,5. There is
-one placement for each of its dimensions:
+A LAYOUT is MESH:PLACEMENTS, of up to 1,024 ranks, or 64 in a drawing. MESH is a
+shape, such as 4 or 2x2, with ranks other than 0, 1, 2, ... listed after it, as in
+2@4,5. There is one placement for each of its dimensions:
 
-  S0     Shard(0)              R   Replicate
-  S0/2   StridedShard(0, 2)    P   Partial(sum)
+  R           Replicate              P      Partial(sum)
+  S0          Shard(0)               S0/2   StridedShard(0, 2)
+  S0u64       cut at multiples of 64, such as whole heads
+  S0[8+4u2]   sections of 8 and 4, each split on its own, the second in twos
+  S0u64r      r repeats units if there are too few, and b deals them evenly
 
 So a whole tensor on rank 0 is 1:R.
 )";
 
 constexpr int kMaxDrawnRanks = 64;
 
-using Pair = std::pair<absl::string_view, absl::string_view>;
-
-absl::StatusOr<Dims> ParseNumbers(absl::string_view text) {
-  Dims numbers;
-  for (const absl::string_view part :
-       absl::StrSplit(text, absl::ByAnyChar("x,"))) {
-    if (!absl::SimpleAtoi(part, &numbers.emplace_back())) {
-      return Invalid(Quote(text), " is not a list of integers, such as 2x4");
-    }
-  }
-  return numbers;
-}
-
-absl::StatusOr<MeshPlacement> ParsePlacement(absl::string_view text) {
-  if (text == "R") return Replicate();
-  if (text == "P") return Partial();
-  const Pair parts = absl::StrSplit(text, absl::MaxSplits('/', 1));
-  absl::string_view head = parts.first;
-  int dim = 0;
-  if (absl::ConsumePrefix(&head, "S") && absl::SimpleAtoi(head, &dim)) {
-    if (parts.first == text) return Shard(dim);
-    if (int factor = 0; absl::SimpleAtoi(parts.second, &factor))
-      return StridedShard(dim, factor);
-  }
-  return Invalid("the placement ", Quote(text),
-                 " is not like S0, S0/2, R or P");
-}
-
-absl::StatusOr<Layout> ParseLayout(absl::string_view text, const Shape& shape) {
-  const Pair halves = absl::StrSplit(text, absl::MaxSplits(':', 1));
-  if (halves.second.empty())
-    return Invalid("expected MESH:PLACEMENTS, such as 4:S0");
-  const Pair mesh_parts = absl::StrSplit(halves.first, absl::MaxSplits('@', 1));
-  SHARDKIT_ASSIGN_OR_RETURN(const Dims mesh_shape,
-                            ParseNumbers(mesh_parts.first));
-  std::vector<GlobalRank> ranks;
-  if (mesh_parts.first != halves.first) {
-    for (const absl::string_view part :
-         absl::StrSplit(mesh_parts.second, ',')) {
-      int rank = 0;
-      if (!absl::SimpleAtoi(part, &rank))
-        return Invalid(Quote(part), " is not a rank");
-      ranks.emplace_back(rank);
-    }
-  }
-  SHARDKIT_ASSIGN_OR_RETURN(Mesh mesh,
-                            Mesh::Create(mesh_shape, {}, std::move(ranks)));
-  if (mesh.size() > kMaxDrawnRanks) {
-    return Invalid("the mesh has ", mesh.size(), " ranks; expected at most ",
-                   kMaxDrawnRanks);
-  }
-  std::vector<MeshPlacement> placements;
-  for (const absl::string_view part : absl::StrSplit(halves.second, ',')) {
-    SHARDKIT_ASSIGN_OR_RETURN(placements.emplace_back(), ParsePlacement(part));
-  }
-  SHARDKIT_ASSIGN_OR_RETURN(
-      const auto spec,
-      MeshShardingSpec::Create(std::move(mesh), std::move(placements)));
+absl::StatusOr<Layout> ParseDrawnLayout(absl::string_view text,
+                                        const Shape& shape) {
+  SHARDKIT_ASSIGN_OR_RETURN(const MeshShardingSpec spec,
+                            ParseLayout(text, kMaxDrawnRanks));
   return spec.BuildLayout(shape);
 }
 
@@ -124,9 +84,9 @@ absl::StatusOr<std::string> Draw(absl::Span<const std::string> args) {
   SHARDKIT_ASSIGN_OR_RETURN(const DType dtype,
                             ParseDType(absl::AsciiStrToUpper(dtype_text)));
   SHARDKIT_RETURN_IF_ERROR(ByteSize(dtype, shape).status());
-  const absl::StatusOr<Layout> from = ParseLayout(from_text, shape);
+  const absl::StatusOr<Layout> from = ParseDrawnLayout(from_text, shape);
   SHARDKIT_RETURN_IF_ERROR(Annotate(from.status(), "--from"));
-  const absl::StatusOr<Layout> to = ParseLayout(to_text, shape);
+  const absl::StatusOr<Layout> to = ParseDrawnLayout(to_text, shape);
   SHARDKIT_RETURN_IF_ERROR(Annotate(to.status(), "--to"));
   SHARDKIT_ASSIGN_OR_RETURN(
       const Drawing drawing,
@@ -136,6 +96,10 @@ absl::StatusOr<std::string> Draw(absl::Span<const std::string> args) {
 }
 
 int RunPlan(absl::Span<const std::string> args) {
+  const bool has_shape = std::any_of(
+      args.begin(), args.end(),
+      [](const std::string& arg) { return absl::StartsWith(arg, "--shape"); });
+  if (!has_shape) return PlanModel(args);
   const absl::StatusOr<std::string> picture = Draw(args);
   if (!picture.ok())
     return UsageError(kPlanCommand, picture.status().message());
@@ -145,7 +109,7 @@ int RunPlan(absl::Span<const std::string> args) {
 }  // namespace
 
 const Command kPlanCommand = {"plan",
-                              "Draw two layouts and the traffic between them",
+                              "Show the memory and traffic of a load or a move",
                               kPlanUsage, RunPlan};
 
 }  // namespace shardkit::cli

@@ -29,7 +29,7 @@ ProcessGroup::FromEnvironment() or PyTorch's init_process_group(). Labels their
 output and forwards signals to them. If a rank fails, stops the others and exits
 with that rank's status.
 
-  --ranks=N           ranks on this host
+  -n N, --ranks=N     ranks on this host; after -n, the -- may be left out
   --grace=SECONDS     how long a rank has to end once told to (default 10)
   --no-labels         let the ranks write straight to our own output
 
@@ -65,7 +65,7 @@ absl::Status CheckRange(const char* flag, int value, int min, int max) {
 absl::StatusOr<Request> Parse(absl::Span<const std::string> args) {
   Request r;
   SHARDKIT_ASSIGN_OR_RETURN(
-      r.program, ParseOptions(args, {{"ranks", &r.ranks},
+      r.program, ParseOptions(args, {{"ranks", &r.ranks, 'n'},
                                      {"grace", &r.grace},
                                      {"no-labels", &r.no_labels},
                                      {"hosts", &r.hosts},

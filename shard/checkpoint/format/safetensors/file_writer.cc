@@ -8,11 +8,11 @@
 #include "absl/strings/string_view.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
 #include "shardkit/shard/checkpoint/format/pytorch/sharding_info.h"
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/shard/checkpoint/io/atomic_file.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/tensor/cuda/device_copy.h"
 #include "shardkit/tensor/kernels/byte_view.h"
 

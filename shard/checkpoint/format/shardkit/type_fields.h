@@ -7,9 +7,9 @@
 #include <variant>
 
 #include "absl/status/statusor.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/format/json.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit::internal {

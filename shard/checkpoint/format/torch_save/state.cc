@@ -7,9 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/format/torch_save/values.h"
 #include "shardkit/shard/checkpoint/io/damaged.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
 namespace {

@@ -15,6 +15,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/catalog/catalog_builder.h"
 #include "shardkit/shard/checkpoint/catalog/weights_name.h"
 #include "shardkit/shard/checkpoint/format/checksum.h"
@@ -24,7 +25,6 @@
 #include "shardkit/shard/checkpoint/format/safetensors/header.h"
 #include "shardkit/shard/checkpoint/format/shardkit/manifest.h"
 #include "shardkit/shard/checkpoint/format/shardkit/stored_state.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 
 namespace shardkit::internal {
 namespace {

@@ -17,11 +17,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/descriptor.h"
+#include "shardkit/base/text/quoting.h"
 #include "shardkit/shard/checkpoint/catalog/catalog_builder.h"
 #include "shardkit/shard/checkpoint/format/pickle/pickle.h"
 #include "shardkit/shard/checkpoint/format/torch_distributed/metadata.h"
 #include "shardkit/shard/checkpoint/format/torch_save/torch_file.h"
-#include "shardkit/shard/checkpoint/io/quoting.h"
 #include "shardkit/shard/checkpoint/read/shard_reader.h"
 
 namespace shardkit::internal {
