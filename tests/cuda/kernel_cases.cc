@@ -90,6 +90,27 @@ TEST_F(GpuKernelTest, TransposesInTilesAndCastsOnTheWay) {
   });
 }
 
+TEST_F(GpuKernelTest, EveryKernelCastsAtAnyAddress) {
+  InOneProcess([] {
+    for (const auto& [from, to] : {std::pair(DType::kF32, DType::kBF16),
+                                   {DType::kF16, DType::kF64},
+                                   {DType::kF64, DType::kF32}}) {
+      // Batched and alone, by single elements and by fours.
+      for (const int64_t side : {7, 8, 257, 520}) {
+        const Tensor values = Noise(from, {side, side}, 1);
+        for (const auto& [shift, dim] : {std::pair(1, 0), {1, 1}, {4, 0}}) {
+          const Tensor in = Shifted(values, shift).Transpose(0, dim).value();
+          const Tensor out = Shifted(Noise(to, {side, side}, 2), shift);
+          ASSERT_OK(CopyAnywhere(in, out));
+          EXPECT_TRUE(
+              Holds(out, Gpu(0), ReferenceCast(*values.Transpose(0, dim), to)))
+              << from << " to " << to << ", " << side << ", " << shift;
+        }
+      }
+    }
+  });
+}
+
 TEST_F(GpuKernelTest, ReadsAndWritesPinnedMemoryWithAnyStrides) {
   InOneProcess([] {
     const Tensor values = Noise(DType::kF32, {300, 200}, 5);
@@ -157,7 +178,8 @@ TEST_F(GpuKernelTest, ReducesWithTheHostsBits) {
           const bool is_float =
               internal::Reducer::Create(dtype, ReduceOp::kAvg).ok();
           CheckReduction(*reducer, is_float ? 65539 : 4099, 0);
-          CheckReduction(*reducer, 300, op % 2 == 0 ? 3 : 8);
+          CheckReduction(*reducer, 301, 3);
+          CheckReduction(*reducer, 301, 2 << op % 3);
         }
       }
     }

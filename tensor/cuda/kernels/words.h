@@ -13,8 +13,10 @@
 
 #ifdef __CUDA_ARCH__
 #define SHARDKIT_UNROLL _Pragma("unroll")
+#define SHARDKIT_DO_NOT_UNROLL _Pragma("unroll 1")
 #else
 #define SHARDKIT_UNROLL
+#define SHARDKIT_DO_NOT_UNROLL
 #endif
 
 // Lets the next template call back into either host or device code.
@@ -63,56 +65,64 @@ SHARDKIT_ANYWHERE bool IsAlignedFor(const std::byte* at) {
   return reinterpret_cast<uintptr_t>(at) % alignof(T) == 0;
 }
 
-// These two take any address, since a GPU faults on an unaligned one.
+// These two take any address, since a GPU faults on an unaligned one. Single
+// bytes are volatile, or nvcc would merge their branch into the aligned one.
 template <typename T, int kLanes>
 SHARDKIT_ANYWHERE Pack<T, kLanes> LoadPack(const std::byte* at) {
   if (IsAlignedFor<Pack<T, kLanes>>(at))
     return LoadAligned<Pack<T, kLanes>>(at);
   Pack<T, kLanes> pack;
-  SHARDKIT_UNROLL
-  for (int i = 0; i < kLanes; ++i) {
-    if (IsAlignedFor<T>(at)) {
+  if (IsAlignedFor<T>(at)) {
+    SHARDKIT_UNROLL
+    for (int i = 0; i < kLanes; ++i)
       pack.lane[i] = LoadAligned<T>(at + i * sizeof(T));
-    } else {
-      std::memcpy(&pack.lane[i], at + i * sizeof(T), sizeof(T));
-    }
+    return pack;
   }
+  const volatile std::byte* const from = at;
+  std::byte bytes[sizeof(pack)];
+  SHARDKIT_UNROLL
+  for (size_t i = 0; i < sizeof(pack); ++i) bytes[i] = from[i];
+  std::memcpy(&pack, bytes, sizeof(pack));
   return pack;
 }
 
 template <typename T, int kLanes>
 SHARDKIT_ANYWHERE void StorePack(std::byte* at, const Pack<T, kLanes>& pack) {
   if (IsAlignedFor<Pack<T, kLanes>>(at)) return StoreAligned(at, pack);
-  SHARDKIT_UNROLL
-  for (int i = 0; i < kLanes; ++i) {
-    if (IsAlignedFor<T>(at)) {
+  if (IsAlignedFor<T>(at)) {
+    SHARDKIT_UNROLL
+    for (int i = 0; i < kLanes; ++i)
       StoreAligned(at + i * sizeof(T), pack.lane[i]);
-    } else {
-      std::memcpy(at + i * sizeof(T), &pack.lane[i], sizeof(T));
-    }
+    return;
   }
+  volatile std::byte* const to = at;
+  std::byte bytes[sizeof(pack)];
+  std::memcpy(bytes, &pack, sizeof(pack));
+  SHARDKIT_UNROLL
+  for (size_t i = 0; i < sizeof(pack); ++i) to[i] = bytes[i];
 }
 
-// A mover says what a word is. A thread loads several, so that their latencies
-// overlap, and then stores them.
+// A mover says what a word is. A thread loads several, at most kInFlight, so
+// that their latencies overlap, and then stores the first `count` of them.
 
 template <typename Word>
 struct Copier {
   using Value = Word;
+  static constexpr int kInFlight = 16;
 
   template <int kCount>
   SHARDKIT_ANYWHERE static void Load(Number, const std::byte* const* from,
-                                     Value* values) {
+                                     Value (&values)[kCount]) {
     SHARDKIT_UNROLL
     for (int i = 0; i < kCount; ++i) values[i] = LoadAligned<Word>(from[i]);
   }
 
   template <int kCount>
-  SHARDKIT_ANYWHERE static void Store(Number, const Value* values,
-                                      std::byte* const* to) {
+  SHARDKIT_ANYWHERE static void Store(Number, const Value (&values)[kCount],
+                                      std::byte* const* to, int count) {
     SHARDKIT_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      if (to[i] != nullptr) StoreAligned(to[i], values[i]);
+      if (i < count) StoreAligned(to[i], values[i]);
     }
   }
 };
@@ -122,11 +132,12 @@ struct Copier {
 template <int kLanes>
 struct Caster {
   using Value = Pack<float, kLanes>;
+  static constexpr int kInFlight = kLanes == 1 ? 8 : 4;
 
   template <int kCount>
   SHARDKIT_ANYWHERE static void Load(Number number,
                                      const std::byte* const* from,
-                                     Value* values) {
+                                     Value (&values)[kCount]) {
     WithFormat(number, [&](auto format) {
       using Format = decltype(format);
       Pack<typename Format::Stored, kLanes> stored[kCount];
@@ -143,8 +154,8 @@ struct Caster {
   }
 
   template <int kCount>
-  SHARDKIT_ANYWHERE static void Store(Number number, const Value* values,
-                                      std::byte* const* to) {
+  SHARDKIT_ANYWHERE static void Store(Number number, const Value (&values)[kCount],
+                                      std::byte* const* to, int count) {
     WithFormat(number, [&](auto format) {
       using Format = decltype(format);
       SHARDKIT_UNROLL
@@ -154,7 +165,7 @@ struct Caster {
         for (int lane = 0; lane < kLanes; ++lane) {
           stored.lane[lane] = Format::FromF32(values[i].lane[lane]);
         }
-        if (to[i] != nullptr) StorePack(to[i], stored);
+        if (i < count) StorePack(to[i], stored);
       }
     });
   }
