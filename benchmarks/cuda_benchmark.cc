@@ -1,5 +1,5 @@
 // Calls and loads on a GPU, beside what bounds them. Run it with
-// SHARDKIT_DEVICE_RING=1 for the direct route, and without for the staged one.
+// SHARDKIT_DEVICE_RING=0 for the staged route.
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -53,10 +53,9 @@ struct GroupOptions {
   int window = 3;
 
   // Whether ranks of one host may pass device data through CUDA IPC, rather
-  // than through host memory. Ranks may differ in this. SHARDKIT_DEVICE_RING=1
-  // or 0 in the environment overrides it. It is off because it has yet to run
-  // on a GPU.
-  bool device_ring = false;
+  // than through host memory. Ranks may differ in this. SHARDKIT_DEVICE_RING=0
+  // or 1 in the environment overrides it.
+  bool device_ring = true;
 
   // A call that has waited this long for other ranks says so, and again each
   // time that its wait has doubled.

@@ -41,7 +41,6 @@ void OnTheLastDevice(absl::FunctionRef<void()> body) {
 }  // namespace
 
 void GpuTest::SetUp() {
-  setenv("SHARDKIT_DEVICE_RING", "1", /*replace=*/0);
   static const absl::Status found = RunLocalRanks(1, [](const ProcessGroup&) {
     const absl::StatusOr<int> count = CudaDeviceCount();
     if (count.value_or(0) == 1)
@@ -59,6 +58,11 @@ void InOneProcess(absl::FunctionRef<void()> body) {
 
 void InOneProcessThatMayFork(absl::FunctionRef<void()> body) {
   Job().Run(1, [&](int /*index*/) { OnTheLastDevice(body); });
+}
+
+GroupOptions WithRingsFrom16KiB(GroupOptions options) {
+  options.chunk_bytes = 64 << 10;
+  return options;
 }
 
 CudaRuntime& Runtime() { return *internal::GetCudaRuntime().value(); }

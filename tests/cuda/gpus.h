@@ -8,14 +8,14 @@
 
 #include "absl/functional/function_ref.h"
 #include "gtest/gtest.h"
+#include "shardkit/collectives/group_options.h"
 #include "shardkit/tensor/cuda/runtime.h"
 #include "shardkit/tensor/tensor.h"
 
 namespace shardkit {
 
 // Skips the test, saying why, if there is no GPU. With SHARDKIT_REQUIRE_GPU in
-// the environment it fails instead. The device ring is on, unless the
-// environment says otherwise.
+// the environment it fails instead.
 class GpuTest : public ::testing::Test {
  protected:
   void SetUp() override;
@@ -27,6 +27,9 @@ void InOneProcess(absl::FunctionRef<void()> body);
 // The same, but without a group's threads. One of those could hold a lock of
 // AddressSanitizer's allocator at the fork, and the child would wait for ever.
 void InOneProcessThatMayFork(absl::FunctionRef<void()> body);
+
+// Lets small tensors take the direct route.
+GroupOptions WithRingsFrom16KiB(GroupOptions options = {});
 
 internal::CudaRuntime& Runtime();
 

@@ -77,6 +77,19 @@ TEST_F(GpuRingTest, ReducesAsTheHostDoesWhileTheSlotsGoRound) {
   }
 }
 
+TEST_F(GpuRingTest, IsUsedByDefaultFromHalfAMiB) {
+  OnRanks(2, [](const ProcessGroup& group) {
+    for (const int64_t count : {(1 << 16) - 1, 1 << 16}) {
+      const Tensor tensor =
+          Placed(Iota({count}, group.rank().value()), GpuOf(group));
+      ASSERT_OK(group.Broadcast(tensor, GroupRank(0)));
+      EXPECT_TRUE(Holds(tensor, GpuOf(group), Iota({count})));
+      EXPECT_EQ(group.communicator().CountDeviceRingPeers(),
+                count == 1 << 16 ? group.transports().shared_memory_peers : 0);
+    }
+  });
+}
+
 TEST_F(GpuRingTest, APreparedCallFollowsItsPeersFromDeviceToHostAndBack) {
   OnRanks(3, [](const ProcessGroup& group) {
     const int rank = group.rank().value();
@@ -89,14 +102,14 @@ TEST_F(GpuRingTest, APreparedCallFollowsItsPeersFromDeviceToHostAndBack) {
       const Ints sums = IntsOf(Placed(tensor, Device()));
       for (int64_t i = 0; i < 30000; ++i) ASSERT_EQ(sums[i], 3 * i);
     }
-  });
+  }, WithRingsFrom16KiB());
 }
 
 TEST_F(GpuRingTest, OneRankCanTurnItOffAndItsPeersSayWhy) {
   Job job;
   job.Run(3, [&](int rank) {
     if (rank == 2) setenv("SHARDKIT_DEVICE_RING", "0", 1);
-    const ProcessGroup group = job.Form(rank, 3).value();
+    const ProcessGroup group = job.Form(rank, 3, WithRingsFrom16KiB(PatientOptions())).value();
     ExpectSameAsOnHost(group, Noise(DType::kF32, {90000}, rank), GpuOf(group));
     const auto all = group.AllGather(Placed(Iota({9000}, rank), GpuOf(group)));
     for (int i = 0; i < 3; ++i)
@@ -198,7 +211,7 @@ TEST_F(GpuRingTest, AMappingFusesTransposesAndCastsInAPlanAndALoad) {
         options);
     ASSERT_OK(loaded);
     EXPECT_TRUE(Holds(loaded->at("ab").local(), GpuOf(group), expected));
-  });
+  }, WithRingsFrom16KiB());
   std::filesystem::remove_all(path);
 }
 

@@ -60,7 +60,7 @@ TEST(RingTest, ManySmallTensorsShareFewLaunches) {
     EXPECT_LT(fake_gpu::counters().kernels + fake_gpu::counters().plain_copies,
               120);
     EXPECT_TRUE(Holds(tensors[777], Gpu(0), Iota({64}, 777)));
-  });
+  }, WithRingsFrom16KiB());
 }
 
 TEST(RingTest, ALargeTransposeUsesTiles) {
@@ -72,7 +72,7 @@ TEST(RingTest, ALargeTransposeUsesTiles) {
 
 TEST(RingTest, SubgroupsShareOneRingAndCloseWhatTheyOpened) {
   OnRanks(2, [](const ProcessGroup& group) {
-    const Tensor tensor = Placed(Iota({1 << 14}), Gpu(0));
+    const Tensor tensor = Placed(Iota({1 << 16}), Gpu(0));
     for (int i = 0; i < 3; ++i) {
       const ProcessGroup twin = **group.Subgroup(group.ranks());
       ASSERT_OK(twin.Broadcast(tensor, GroupRank(0)));
@@ -94,9 +94,9 @@ TEST(RingTest, APairThatCannotProveItStaysStagedAndBothSayWhy) {
       const int rank = group.rank().value();
       if (rank == (fault == Ipc::kNoExport ? 0 : 1)) fake_gpu::SetIpc(fault);
       for (int round = 0; round < 2; ++round) {
-        const Tensor tensor = Placed(Iota({1 << 14}, rank + round), Gpu(rank));
+        const Tensor tensor = Placed(Iota({1 << 16}, rank + round), Gpu(rank));
         ASSERT_OK(group.Broadcast(tensor, GroupRank(0)));
-        EXPECT_TRUE(Holds(tensor, Gpu(rank), Iota({1 << 14}, round)));
+        EXPECT_TRUE(Holds(tensor, Gpu(rank), Iota({1 << 16}, round)));
       }
       EXPECT_LE(fake_gpu::counters().imports, 1);
       EXPECT_EQ(group.communicator().CountDeviceRingPeers(), 0);

@@ -54,7 +54,7 @@ TEST_F(GpuSyncTest, UpdatesFollowTheTrainersStream) {
     Job job;
     job.Run(4, [&](int index) {
       if (index == 0) EnterFirstHost();
-      GroupOptions options = PatientOptions();
+      GroupOptions options = WithRingsFrom16KiB(PatientOptions());
       options.name = index < 2 ? "trainer" : "engine";
       ASSERT_OK_AND_ASSIGN(const auto group, job.Form(index % 2, 2, options));
       if (index < 2) return PublishFromGpu(group, address);

@@ -28,8 +28,7 @@ Reason ReasonOf(const absl::Status& status) {
 
 absl::Status TurnedOff() {
   return absl::UnavailableError(
-      "the ring is off; GroupOptions::device_ring or SHARDKIT_DEVICE_RING=1 "
-      "turns it on");
+      "the ring is off, by GroupOptions::device_ring or SHARDKIT_DEVICE_RING");
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include "absl/types/span.h"
 #include "shardkit/collectives/exchange/exchange.h"
 #include "shardkit/collectives/group_options.h"
+#include "shardkit/collectives/transport/same_host/link.h"
 #include "shardkit/collectives/transport/transport.h"
 #include "shardkit/tensor/cuda/exported_block.h"
 
@@ -40,7 +41,7 @@ struct DeviceRoutes {
 // offered. Data for which the answer is no is staged.
 class DevicePairs {
  public:
-  static constexpr int kSlots = 4;
+  static constexpr int kSlots = kDeviceRingSlots;
 
   // `members` are global ranks, and `rank` is our index among them.
   DevicePairs(Channel& channel, absl::Span<const int> members, int rank,
@@ -48,9 +49,12 @@ class DevicePairs {
 
   int64_t slot_bytes() const { return slot_bytes_; }
 
-  // Smaller streams never use a ring. Both ends know a stream's size.
+  // Smaller streams never use a ring. Both ends know a stream's size. Below
+  // 512 KiB, by default, staging takes less than the kernels wait for their
+  // turns on a shared GPU.
   bool IsLarge(const Stream& stream) const {
-    return stream.size() > channel_.vote_payload_bytes();
+    return stream.size() > channel_.vote_payload_bytes() &&
+           stream.size() >= slot_bytes_ / 32;
   }
 
   // What this rank would do if its peers agreed. Any thread may call this.

@@ -92,7 +92,7 @@ bool DeviceRoute::AdvanceReceives() {
     const Neighbour& peer = NeighbourOf(receive);
     const uint32_t number = peer.ours->consumed.value() + CountAhead(receives_);
     if (!peer.theirs->published.Reached(number + 1)) break;
-    const int64_t slot = peer.theirs->messages[number % kMaxRingSlots].slot;
+    const int64_t slot = peer.theirs->messages[number % kMaxMessages].slot;
     transfer.writer->Write(
         *transfer.stream, transfer.message,
         pairs_.RingOf(transfer.peer) + slot * pairs_.slot_bytes());

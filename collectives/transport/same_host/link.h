@@ -14,7 +14,10 @@
 
 namespace shardkit::internal {
 
-inline constexpr int kMaxRingSlots = 64;
+// The rings in host and in device memory announce their messages in one list.
+inline constexpr int kMaxMessages = 64;
+inline constexpr int kDeviceRingSlots = 4;
+inline constexpr int kMaxRingSlots = kMaxMessages - kDeviceRingSlots;
 
 // Processors fetch cache lines in pairs, so what changes apart lies this far
 // apart.
@@ -32,7 +35,7 @@ struct Link {
   };
 
   alignas(kApartBytes) Counter published;       // Messages for the neighbour.
-  std::array<Message, kMaxRingSlots> messages;  // Message n is at n % 64.
+  std::array<Message, kMaxMessages> messages;  // Message n is at n % 64.
   alignas(kApartBytes) Counter consumed;        // Messages from the neighbour.
   alignas(kApartBytes) Counter::Flag asleep;
 
@@ -65,7 +68,7 @@ struct Neighbour {
   }
 
   void Publish(const Link::Message& message) const {
-    ours->messages[ours->published.value() % kMaxRingSlots] = message;
+    ours->messages[ours->published.value() % kMaxMessages] = message;
     ours->published.Raise(theirs->asleep);
   }
 

@@ -113,7 +113,7 @@ bool RingRoute::TryReceive(Transfer& transfer) {
   const Neighbour& peer = peers_[transfer.peer];
   const uint32_t next = peer.ours->consumed.value();
   if (!peer.theirs->published.Reached(next + 1)) return false;
-  const auto [address, slot] = peer.theirs->messages[next % kMaxRingSlots];
+  const auto [address, slot] = peer.theirs->messages[next % kMaxMessages];
   const std::byte* const packed = Slot(peer.segment, static_cast<int>(slot));
   bool received = true;
   if (address != 0) {
