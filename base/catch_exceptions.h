@@ -22,6 +22,15 @@ auto CatchExceptions(Function function) -> decltype(function()) {
   }
 }
 
+// For work that a call can do without, such as a report.
+template <typename Function>
+void IgnoreExceptions(Function function) {
+  CatchExceptions([&] {
+    function();
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
 }  // namespace shardkit::internal
 
 #endif  // SHARDKIT_BASE_CATCH_EXCEPTIONS_H_

@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <filesystem>
 #include <mutex>
 #include <new>
@@ -20,6 +19,7 @@
 #include "absl/time/clock.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/descriptor.h"
+#include "shardkit/base/environment.h"
 #include "shardkit/base/process_id.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/base/text/quoting.h"
@@ -28,10 +28,8 @@ namespace shardkit::internal {
 namespace {
 
 const char* TraceDirectory() {
-  const char* const value = std::getenv("SHARDKIT_TRACE");
-  return value == nullptr || *value == '\0' || absl::string_view(value) == "0"
-             ? nullptr
-             : value;
+  const char* const value = EnvironmentVariable("SHARDKIT_TRACE", "0");
+  return absl::string_view(value) == "0" ? nullptr : value;
 }
 
 class TraceFile {

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdlib>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -15,6 +14,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/descriptor.h"
+#include "shardkit/base/environment.h"
 #include "shardkit/base/open_descriptors.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/base/trace/trace.h"
@@ -52,8 +52,6 @@ absl::Status CheckDescriptors(int rank, int size) {
 // Equal for two processes if they share a loopback interface. It names the
 // host, its present boot, and the network namespace.
 std::string HostIdentity() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
   std::array<char, 37> boot{};
   const Descriptor file(
       open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
@@ -63,7 +61,7 @@ std::string HostIdentity() {
       0) {
     network = {};
   }
-  return absl::StrCat(name.data(), " ", boot.data(), " ", network.data());
+  return absl::StrCat(HostName(), " ", boot.data(), " ", network.data());
 }
 
 HostDigest DigestOfHost(const std::string& identity) {
@@ -76,14 +74,12 @@ HostDigest DigestOfHost(const std::string& identity) {
 
 std::string RequestedAddress(const GroupOptions& options) {
   if (!options.address.empty()) return options.address;
-  const char* interface = std::getenv("GLOO_SOCKET_IFNAME");
-  return interface == nullptr ? "" : interface;
+  return EnvironmentVariable("GLOO_SOCKET_IFNAME");
 }
 
 // Says why this rank is not to use shared memory, or gives "" if it may.
 absl::StatusOr<std::string> SharedMemoryRefusal(const GroupOptions& options) {
-  const char* variable = std::getenv("SHARDKIT_TRANSPORT");
-  const absl::string_view value = variable == nullptr ? "" : variable;
+  const absl::string_view value = EnvironmentVariable("SHARDKIT_TRANSPORT");
   if (!value.empty() && value != "auto" && value != "tcp") {
     return Invalid("SHARDKIT_TRANSPORT is '", value, "'; expected auto or tcp");
   }

@@ -1,20 +1,18 @@
 #include "shardkit/collectives/bootstrap/settings.h"
 
-#include <cstdlib>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/environment.h"
 #include "shardkit/collectives/call/copy_trials.h"
 
 namespace shardkit::internal {
 namespace {
 
 absl::string_view SettingNamed(const char* name) {
-  const char* const value = std::getenv(name);
-  return absl::StripAsciiWhitespace(value == nullptr ? "" : value);
+  return absl::StripAsciiWhitespace(EnvironmentVariable(name));
 }
 
 absl::Status ReadDuration(const char* name, absl::Duration& duration) {

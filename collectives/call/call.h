@@ -61,8 +61,7 @@ class Call {
   void Refuse(Operation& operation, const absl::Status& problem);
 
   // In place of Prepare, for an operation that would build and describe just
-  // what the last one did.
-  // Its label may be another.
+  // what the last one did. Its label may be another.
   void Reuse(Operation& operation) {
     operation_ = &operation;
     digest_[0] = unlabelled_ ^ operation.label().hash;

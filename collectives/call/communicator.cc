@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
 #include <set>
 #include <string>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
+#include "shardkit/base/environment.h"
 #include "shardkit/base/process_id.h"
 #include "shardkit/base/rank_list.h"
 #include "shardkit/base/status_macros.h"
@@ -25,8 +25,7 @@ namespace shardkit::internal {
 namespace {
 
 bool LogIsOn() {
-  const char* value = std::getenv("SHARDKIT_LOG");
-  return value != nullptr && *value != '\0' && absl::string_view(value) != "0";
+  return absl::string_view(EnvironmentVariable("SHARDKIT_LOG", "0")) != "0";
 }
 
 absl::Status AddClosedNotice(const absl::Status& error) {
@@ -225,6 +224,10 @@ Work Communicator::Start(const Operation& kind,
                                          line_->context, task.status()))));
 }
 
+absl::Status Communicator::AwaitStarted(absl::string_view name) {
+  return StartTask(name, [] { return absl::OkStatus(); }).Wait();
+}
+
 Work Communicator::StartTask(absl::string_view name, Task::Body task) {
   const absl::Status refusal = CatchExceptions(
       [&] { return CheckCaller(FailedOperation(name, {}, false, {})); });
@@ -246,7 +249,7 @@ void Communicator::Log(absl::string_view operation, const absl::Status& status,
   const int shared = CountSharedPeers();
   const char* const transport =
       shared == 0 ? "tcp" : (shared == size() - 1 ? "shm" : "shm+tcp");
-  CatchExceptions([&] {
+  IgnoreExceptions([&] {
     const std::string line = absl::StrCat(
         "time=",
         absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(),
@@ -257,8 +260,7 @@ void Communicator::Log(absl::string_view operation, const absl::Status& status,
         " received=", moved.bytes_received, " microseconds=", microseconds,
         " status=", absl::StatusCodeToString(status.code()), "\n");
     std::fputs(line.c_str(), stderr);
-    return absl::OkStatus();
-  }).IgnoreError();
+  });
 }
 
 int Communicator::CountSharedPeers() const {

@@ -94,6 +94,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // In a forked child it does not run, and the Work has failed.
   Work StartTask(absl::string_view name, std::function<absl::Status()> task);
 
+  // Waits for the collective calls and tasks that have been started. Fails only
+  // in a forked child.
+  absl::Status AwaitStarted(absl::string_view name);
+
   // A subgroup of which this rank is a member. Does not communicate: all
   // members pass the same `occasion`, which differs from that of any other
   // subgroup. Without a name, it is called after this group and the occasion.
@@ -120,8 +124,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // False for this rank itself.
   bool SharesMemoryWith(int rank) const;
   GroupTransports transports() const;
-  int CountDeviceRingPeers()
-      const;  // That have used one with this rank so far.
+  // The peers that have used one with this rank so far.
+  int CountDeviceRingPeers() const;
   GroupCounters counters() const;
   void ResetUsage();
 

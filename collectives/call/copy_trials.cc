@@ -1,10 +1,10 @@
 #include "shardkit/collectives/call/copy_trials.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "absl/strings/string_view.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/environment.h"
 
 namespace shardkit::internal {
 namespace {
@@ -17,8 +17,7 @@ constexpr int64_t kSecondTrialRun = 32;
 constexpr int64_t kRunsBetweenTrials = 512;
 
 absl::string_view SingleCopySetting() {
-  const char* value = std::getenv("SHARDKIT_SINGLE_COPY");
-  return value == nullptr || *value == '\0' ? "auto" : value;
+  return EnvironmentVariable("SHARDKIT_SINGLE_COPY", "auto");
 }
 
 }  // namespace

@@ -17,11 +17,10 @@ namespace shardkit::internal {
 // Without the thread, the arrival timeout still ends such a call.
 void PairLines::EnsureReferee() {
   if (referee_.joinable()) return;
-  CatchExceptions([&] {
+  IgnoreExceptions([&] {
     const AllSignalsBlocked inherited_by_the_thread;
     referee_ = std::thread(&PairLines::Referee, this);
-    return absl::OkStatus();
-  }).IgnoreError();
+  });
 }
 
 void PairLines::Referee() {

@@ -18,8 +18,8 @@ namespace shardkit::internal {
 
 // One call, as a log gives it back.
 struct LoggedCall {
-  uint64_t number =
-      0;  // Among its line's collective calls, or among the others.
+  // Among its line's collective calls, or among the others.
+  uint64_t number = 0;
   uint64_t repeats = 0;  // How many like it came just before it.
   std::string operation;
   std::string about;  // Its label, or else its tensors.
@@ -63,8 +63,8 @@ class CallLog {
   }
 
   // Does what Begin and Describe would, if the latest call was a collective
-  // just like this one and succeeded. They then share an entry, which costs a
-  // third as much.
+  // just like this one and succeeded. They then share an entry, which is
+  // quicker.
   bool Repeat(const Facts& facts, const Stopwatch& began) {
     if (repeatable_ != facts.digest + facts.bytes) return false;
     state_ += uint64_t{1} << kStateBits;

@@ -15,14 +15,6 @@
 namespace shardkit::internal {
 namespace {
 
-// What only informs must not fail a call.
-void IfPossible(absl::FunctionRef<void()> inform) {
-  CatchExceptions([&] {
-    inform();
-    return absl::OkStatus();
-  }).IgnoreError();
-}
-
 std::string OutcomeOf(const LoggedCall& call) {
   return absl::StrCat(
       R"("bytes":)", call.bytes, R"(,"about":)", QuoteJson(call.about),
@@ -81,7 +73,7 @@ void GroupRecord::NoteFailure() const {
 
 void GroupRecord::GiveNotice(const CallLog& log, absl::Duration waited,
                              absl::Span<const int> missing) const {
-  IfPossible([&] {
+  IgnoreExceptions([&] {
     const LoggedCall call = log.Latest();
     std::vector<int> shown(missing.begin(), missing.end());
     for (int& rank : shown) rank = Shown(rank);
@@ -99,7 +91,7 @@ void GroupRecord::GiveNotice(const CallLog& log, absl::Duration waited,
 }
 
 void GroupRecord::BeginSpan(const CallLog& log, TraceSpan& span) const {
-  IfPossible([&] {
+  IgnoreExceptions([&] {
     const LoggedCall call = log.Latest();
     span.BeginWith(
         call.operation,
@@ -111,7 +103,7 @@ void GroupRecord::BeginSpan(const CallLog& log, TraceSpan& span) const {
 }
 
 void GroupRecord::EndSpan(const CallLog& log, TraceSpan& span) {
-  IfPossible([&] { span.End(OutcomeOf(log.Latest())); });
+  IgnoreExceptions([&] { span.End(OutcomeOf(log.Latest())); });
 }
 
 bool GroupRecord::HasJustEnded() {

@@ -3,16 +3,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <chrono>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "shardkit/base/environment.h"
 #include "shardkit/base/text/quoting.h"
 
 namespace shardkit::internal {
@@ -20,25 +19,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string VariableOr(const char* name, const std::string& otherwise) {
-  const char* const value = std::getenv(name);
-  return value == nullptr || *value == '\0' ? otherwise : value;
-}
-
 std::string NameOfThisProcess() {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  return absl::StrCat(host.data(), "-", getpid());
+  return absl::StrCat(HostName(), "-", getpid());
 }
 
 }  // namespace
 
 RecordDirectory RecordDirectory::FromEnvironment() {
-  const std::string given = VariableOr("SHARDKIT_RECORDS", "");
+  const std::string given = EnvironmentVariable("SHARDKIT_RECORDS");
   if (given == "0") return RecordDirectory("");
   std::error_code ignored;
-  const std::string usual =
-      absl::StrCat(VariableOr("TMPDIR", "/tmp"), "/shardkit-", geteuid());
+  const std::string usual = absl::StrCat(EnvironmentVariable("TMPDIR", "/tmp"),
+                                         "/shardkit-", geteuid());
   return RecordDirectory(fs::absolute(given.empty() ? usual : given, ignored),
                          given.empty());
 }

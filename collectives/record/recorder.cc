@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cstdio>
 #include <system_error>
@@ -13,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "shardkit/base/catch_exceptions.h"
+#include "shardkit/base/environment.h"
 #include "shardkit/base/process_id.h"
 #include "shardkit/base/signals_blocked.h"
 #include "shardkit/base/text/quoting.h"
@@ -28,6 +28,7 @@ void Recorder::Add(Source* source) {
     directory_ = RecordDirectory::FromEnvironment();
     request_ = directory_.LatestRequest();
   }
+  // So that nothing can fail once the thread has started.
   sources_.reserve(sources_.size() + 1);
   if (!thread_.joinable() && !directory_.path().empty()) {
     try {
@@ -77,11 +78,9 @@ void Recorder::Write() {
   is_stale_ = false;
   const absl::Status status = CatchExceptions([&] {
     if (is_first) directory_.Prune();
-    std::array<char, 256> host{};
-    gethostname(host.data(), host.size() - 1);
     std::string json = absl::StrFormat(
         R"({"format":1,"host":%s,"pid":%d,"time":%.3f,"groups":[)",
-        QuoteJson(host.data()), getpid(),
+        QuoteJson(HostName()), getpid(),
         absl::ToDoubleSeconds(written_ - absl::UnixEpoch()));
     for (const Source* source : sources_)
       absl::StrAppend(&json, source == sources_.front() ? "\n" : ",\n",

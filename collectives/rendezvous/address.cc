@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <climits>
 #include <string>
 #include <vector>
 
@@ -16,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/environment.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/rendezvous/socket.h"
 
@@ -71,12 +71,6 @@ absl::StatusOr<std::string> BindableAddressOfHost(const std::string& host) {
   if (!loopback.empty()) return loopback;
   return Invalid("'", host, "' (", addresses.front().NumericHost(),
                  ") is not an address of this host");
-}
-
-std::string HostName() {
-  char name[HOST_NAME_MAX + 1] = {};
-  gethostname(name, HOST_NAME_MAX);
-  return name;
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
+#include "shardkit/base/environment.h"
 
 namespace shardkit {
 namespace {
@@ -20,8 +21,7 @@ namespace {
 bool IsSet(const char* name) { return std::getenv(name) != nullptr; }
 
 std::string ValueOf(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
+  return internal::EnvironmentVariable(name);
 }
 
 const char* FirstSet(const char* name, const char* fallback) {

@@ -6,10 +6,10 @@
 
 #include <cerrno>
 #include <cstddef>
-#include <cstdlib>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/string_view.h"
+#include "shardkit/base/environment.h"
 
 namespace shardkit::internal {
 namespace {
@@ -19,11 +19,6 @@ constexpr char kVariable[] = "SHARDKIT_LAUNCHER";
 // An abstract name follows a null byte, and ends where the address does.
 constexpr size_t kNameOffset = offsetof(sockaddr_un, sun_path) + 1;
 
-std::string ValueOf(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 Descriptor DatagramSocket() {
   return Descriptor(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 }
@@ -31,7 +26,8 @@ Descriptor DatagramSocket() {
 }  // namespace
 
 LauncherLine::LauncherLine()
-    : name_(ValueOf(kVariable)), rank_(ValueOf("RANK")) {}
+    : name_(EnvironmentVariable(kVariable)),
+      rank_(EnvironmentVariable("RANK")) {}
 
 void LauncherLine::ReportLostPeer() const {
   if (name_.empty()) return;

@@ -90,7 +90,7 @@ struct StreamUse {
 };
 
 // How one call reaches this rank's tensors: transport/host/ does so directly,
-// and transport/cuda/ through pinned memory or with kernels.
+// transport/cuda/ through pinned memory, and transport/device_ring/ in kernels.
 class TensorAccess {
  public:
   virtual ~TensorAccess() = default;

@@ -91,25 +91,31 @@ TEST_F(GpuRingTest, IsUsedByDefaultFromHalfAMiB) {
 }
 
 TEST_F(GpuRingTest, APreparedCallFollowsItsPeersFromDeviceToHostAndBack) {
-  OnRanks(3, [](const ProcessGroup& group) {
-    const int rank = group.rank().value();
-    const Tensor own = Placed(Iota({30000}), GpuOf(group));
-    const PreparedCall sum = group.PrepareAllReduce(own);
-    for (int round = 0; round < 4; ++round) {
-      ASSERT_OK(Copy(Iota({30000}), own));
-      const Tensor tensor = rank == 1 && round % 2 == 1 ? Iota({30000}) : own;
-      ASSERT_OK(tensor.device().is_cpu() ? group.AllReduce(tensor) : sum.Run());
-      const Ints sums = IntsOf(Placed(tensor, Device()));
-      for (int64_t i = 0; i < 30000; ++i) ASSERT_EQ(sums[i], 3 * i);
-    }
-  }, WithRingsFrom16KiB());
+  OnRanks(
+      3,
+      [](const ProcessGroup& group) {
+        const int rank = group.rank().value();
+        const Tensor own = Placed(Iota({30000}), GpuOf(group));
+        const PreparedCall sum = group.PrepareAllReduce(own);
+        for (int round = 0; round < 4; ++round) {
+          ASSERT_OK(Copy(Iota({30000}), own));
+          const Tensor tensor =
+              rank == 1 && round % 2 == 1 ? Iota({30000}) : own;
+          ASSERT_OK(tensor.device().is_cpu() ? group.AllReduce(tensor)
+                                             : sum.Run());
+          const Ints sums = IntsOf(Placed(tensor, Device()));
+          for (int64_t i = 0; i < 30000; ++i) ASSERT_EQ(sums[i], 3 * i);
+        }
+      },
+      WithRingsFrom16KiB());
 }
 
 TEST_F(GpuRingTest, OneRankCanTurnItOffAndItsPeersSayWhy) {
   Job job;
   job.Run(3, [&](int rank) {
     if (rank == 2) setenv("SHARDKIT_DEVICE_RING", "0", 1);
-    const ProcessGroup group = job.Form(rank, 3, WithRingsFrom16KiB(PatientOptions())).value();
+    const ProcessGroup group =
+        job.Form(rank, 3, WithRingsFrom16KiB(PatientOptions())).value();
     ExpectSameAsOnHost(group, Noise(DType::kF32, {90000}, rank), GpuOf(group));
     const auto all = group.AllGather(Placed(Iota({9000}, rank), GpuOf(group)));
     for (int i = 0; i < 3; ++i)
@@ -172,46 +178,53 @@ TEST_F(GpuRingTest, APeerThatDiesWithTheRingOpenEndsTheGroupButNotTheDevice) {
 TEST_F(GpuRingTest, AMappingFusesTransposesAndCastsInAPlanAndALoad) {
   const std::string path =
       absl::StrCat(::testing::TempDir(), "/mapped-", getpid());
-  OnRanks(2, [&](const ProcessGroup& group) {
-    const Mapping mapping = *Mapping::Create({Mapping::Rule({"a", "b"}, {"ab"})
-                                                  .Concat(0)
-                                                  .Permute({1, 0})
-                                                  .Cast(DType::kBF16)});
-    const Tensor both = Noise(DType::kF32, {700, 400}, 1);
-    const Tensor expected = ReferenceCast(*both.Transpose(0, 1), DType::kBF16)
-                                .Chunk(0, 2)
-                                ->at(group.rank().value());
-    const auto rows = *MeshShardingSpec::Create(
-        Mesh::Create({2})->On(GpuOf(group)), {Shard(0)});
-    DTensorDict model;
-    Plan::PlacedDict sources;
-    std::vector<Tensor> locals;
-    for (const auto& [name, part] : {std::pair("a", *both.Narrow(0, 0, 500)),
-                                     {"b", *both.Narrow(0, 500, 200)}}) {
-      const DTensor tensor = DistributeTensor(group, part, rows).value();
-      model.emplace(name, tensor);
-      sources.emplace(name, Plan::Placed{DType::kF32, tensor.layout()});
-      locals.push_back(tensor.local());
-    }
-    const Tensor out = Placed(Noise(DType::kBF16, {200, 700}, 2), GpuOf(group));
-    const Layout fused = *rows.BuildLayout(ShapeOf({400, 700}));
-    ASSERT_OK(Plan::CreateMapped(group, mapping, sources,
-                                 {{"ab", {DType::kBF16, fused}}})
-                  ->Run(locals, {out}));
-    EXPECT_TRUE(Holds(out, GpuOf(group), expected));
+  OnRanks(
+      2,
+      [&](const ProcessGroup& group) {
+        const Mapping mapping =
+            *Mapping::Create({Mapping::Rule({"a", "b"}, {"ab"})
+                                  .Concat(0)
+                                  .Permute({1, 0})
+                                  .Cast(DType::kBF16)});
+        const Tensor both = Noise(DType::kF32, {700, 400}, 1);
+        const Tensor expected =
+            ReferenceCast(*both.Transpose(0, 1), DType::kBF16)
+                .Chunk(0, 2)
+                ->at(group.rank().value());
+        const auto rows = *MeshShardingSpec::Create(
+            Mesh::Create({2})->On(GpuOf(group)), {Shard(0)});
+        DTensorDict model;
+        Plan::PlacedDict sources;
+        std::vector<Tensor> locals;
+        for (const auto& [name, part] :
+             {std::pair("a", *both.Narrow(0, 0, 500)),
+              {"b", *both.Narrow(0, 500, 200)}}) {
+          const DTensor tensor = DistributeTensor(group, part, rows).value();
+          model.emplace(name, tensor);
+          sources.emplace(name, Plan::Placed{DType::kF32, tensor.layout()});
+          locals.push_back(tensor.local());
+        }
+        const Tensor out =
+            Placed(Noise(DType::kBF16, {200, 700}, 2), GpuOf(group));
+        const Layout fused = *rows.BuildLayout(ShapeOf({400, 700}));
+        ASSERT_OK(Plan::CreateMapped(group, mapping, sources,
+                                     {{"ab", {DType::kBF16, fused}}})
+                      ->Run(locals, {out}));
+        EXPECT_TRUE(Holds(out, GpuOf(group), expected));
 
-    ASSERT_OK(BackgroundSaver::Create(group)->Start(path, model).Wait());
-    LoadOptions options;
-    options.mapping = mapping;
-    const auto loaded = LoadDTensors(
-        group, path,
-        [&](const std::string&, const TensorType&) {
-          return MeshShardingSpec(rows);
-        },
-        options);
-    ASSERT_OK(loaded);
-    EXPECT_TRUE(Holds(loaded->at("ab").local(), GpuOf(group), expected));
-  }, WithRingsFrom16KiB());
+        ASSERT_OK(BackgroundSaver::Create(group)->Start(path, model).Wait());
+        LoadOptions options;
+        options.mapping = mapping;
+        const auto loaded = LoadDTensors(
+            group, path,
+            [&](const std::string&, const TensorType&) {
+              return MeshShardingSpec(rows);
+            },
+            options);
+        ASSERT_OK(loaded);
+        EXPECT_TRUE(Holds(loaded->at("ab").local(), GpuOf(group), expected));
+      },
+      WithRingsFrom16KiB());
   std::filesystem::remove_all(path);
 }
 

@@ -50,17 +50,21 @@ TEST(RingTest, AReshardNeverTouchesTheHostNorWaitsForTheDevice) {
 }
 
 TEST(RingTest, ManySmallTensorsShareFewLaunches) {
-  OnRanks(2, [](const ProcessGroup& group) {
-    std::vector<Tensor> tensors;
-    tensors.reserve(1000);
-    for (int i = 0; i < 1000; ++i)
-      tensors.push_back(Placed(Iota({64}, i), Gpu(0)));
-    fake_gpu::ResetCounters();
-    ASSERT_OK(group.AllReduceMany(tensors, ReduceOp::kMax));
-    EXPECT_LT(fake_gpu::counters().kernels + fake_gpu::counters().plain_copies,
-              120);
-    EXPECT_TRUE(Holds(tensors[777], Gpu(0), Iota({64}, 777)));
-  }, WithRingsFrom16KiB());
+  OnRanks(
+      2,
+      [](const ProcessGroup& group) {
+        std::vector<Tensor> tensors;
+        tensors.reserve(1000);
+        for (int i = 0; i < 1000; ++i)
+          tensors.push_back(Placed(Iota({64}, i), Gpu(0)));
+        fake_gpu::ResetCounters();
+        ASSERT_OK(group.AllReduceMany(tensors, ReduceOp::kMax));
+        EXPECT_LT(
+            fake_gpu::counters().kernels + fake_gpu::counters().plain_copies,
+            120);
+        EXPECT_TRUE(Holds(tensors[777], Gpu(0), Iota({64}, 777)));
+      },
+      WithRingsFrom16KiB());
 }
 
 TEST(RingTest, ALargeTransposeUsesTiles) {

@@ -86,10 +86,7 @@ absl::Status Monitor::Fail(const absl::Status& error) {
   const std::lock_guard lock(mutex_);
   if (failed()) return error_;
   // A peer that failed first has left its reason in the mail.
-  CatchExceptions([&] {
-    ReadMail();
-    return absl::OkStatus();
-  }).IgnoreError();
+  IgnoreExceptions([&] { ReadMail(); });
   FailLocked(news_.ok() ? error : news_);
   return error_;
 }

@@ -40,11 +40,10 @@ bool CopyThread::EnsureKept() {
 
 void CopyThread::Help(LocalCopies& copies, bool with_kept_thread) {
   if (!with_kept_thread) {
-    CatchExceptions([&] {
+    IgnoreExceptions([&] {
       const AllSignalsBlocked inherited_by_the_thread;
       temporary_ = std::thread([&copies] { TakeSlices(copies); });
-      return absl::OkStatus();
-    }).IgnoreError();
+    });
     return;
   }
   {

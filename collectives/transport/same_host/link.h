@@ -34,9 +34,9 @@ struct Link {
     int64_t slot;
   };
 
-  alignas(kApartBytes) Counter published;       // Messages for the neighbour.
+  alignas(kApartBytes) Counter published;      // Messages for the neighbour.
   std::array<Message, kMaxMessages> messages;  // Message n is at n % 64.
-  alignas(kApartBytes) Counter consumed;        // Messages from the neighbour.
+  alignas(kApartBytes) Counter consumed;       // Messages from the neighbour.
   alignas(kApartBytes) Counter::Flag asleep;
 
   // The rest is for offers, and seldom changes; see ring_route.h.

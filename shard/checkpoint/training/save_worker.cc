@@ -24,9 +24,7 @@ absl::StatusOr<std::string> AbsolutePath(const std::string& path) {
 }
 
 absl::Status SaveWorker::Drain(absl::string_view operation) const {
-  return group_.communicator()
-      .StartTask(operation, [] { return absl::OkStatus(); })
-      .Wait();
+  return group_.communicator().AwaitStarted(operation);
 }
 
 Work SaveWorker::Start(absl::string_view operation,

@@ -108,10 +108,8 @@ absl::Status Audience::DropFailed(absl::string_view operation,
     const bool whole = outcome[1] == Bridge::kWhole;
     report.delivered += whole ? 1 : 0;
     if (outcome[0] != 0 && !whole) {
-      CatchExceptions([&] {
-        report.warnings.push_back(WarningAbout(*engine));
-        return absl::OkStatus();
-      }).IgnoreError();
+      IgnoreExceptions(
+          [&] { report.warnings.push_back(WarningAbout(*engine)); });
     }
     engine = outcome[0] != 0 ? engines_.erase(engine) : std::next(engine);
   }

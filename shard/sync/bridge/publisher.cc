@@ -67,9 +67,7 @@ class Publisher::State {
 
   // Waits for the versions that were started. Fails only in a forked child.
   absl::Status Drain(absl::string_view operation) const {
-    return side.group.communicator()
-        .StartTask(operation, [] { return absl::OkStatus(); })
-        .Wait();
+    return side.group.communicator().AwaitStarted(operation);
   }
 
   absl::Status Send(const Prepared& prepared, PublishReport* given) {

@@ -177,10 +177,12 @@ struct Tiles {
   // A line is a column while reading, and a row while writing.
   static constexpr int kLinesAtOnce = kBlockThreads / kSide;
   // With more words in flight, a thread runs out of registers.
-  static constexpr int kGroup = std::min(Mover::kInFlight, kSide / kLinesAtOnce);
+  static constexpr int kGroup =
+      std::min(Mover::kInFlight, kSide / kLinesAtOnce);
 
   // Calls visit(first line, addresses, room for values) for a thread's words
-  // from `line` up to `lines`: kCount at a time, and the rest in smaller groups.
+  // from `line` up to `lines`: kCount at a time, and the rest in smaller
+  // groups.
   template <int kCount, typename Byte, typename Visit>
   SHARDKIT_ANYWHERE static void ForEachGroup(Byte* origin, int64_t stride,
                                              int line, int lines, Visit visit) {
@@ -189,7 +191,8 @@ struct Tiles {
          line += kCount * kLinesAtOnce) {
       Byte* at[kCount] = {origin + line * stride};
       SHARDKIT_UNROLL
-      for (int i = 1; i < kCount; ++i) at[i] = at[i - 1] + kLinesAtOnce * stride;
+      for (int i = 1; i < kCount; ++i)
+        at[i] = at[i - 1] + kLinesAtOnce * stride;
       Value values[kCount];
       visit(line, at, values);
     }

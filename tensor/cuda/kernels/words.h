@@ -154,7 +154,8 @@ struct Caster {
   }
 
   template <int kCount>
-  SHARDKIT_ANYWHERE static void Store(Number number, const Value (&values)[kCount],
+  SHARDKIT_ANYWHERE static void Store(Number number,
+                                      const Value (&values)[kCount],
                                       std::byte* const* to, int count) {
     WithFormat(number, [&](auto format) {
       using Format = decltype(format);
