@@ -124,7 +124,7 @@ void RegisterAll() {
               },
               TransportChoice::kAuto});
   };
-  for (const int64_t kib : {8, 128, 1024, 8192, 262144})
+  for (const int64_t kib : {8, 128, 1024, 2048, 8192, 262144})
     all_reduce(1, kib << 10);
   all_reduce(1000, 4096);
 

@@ -4,9 +4,9 @@ import pytest
 import shardkit.torch
 import torch
 import torch.distributed as dist
-from ranks import on_ranks
+from ranks import LIMIT, free_address, on_ranks
 from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
@@ -109,3 +109,39 @@ def move_save_and_load(rank, folder):
 
 def test_moves_saves_and_loads(tmp_path):
     on_ranks(2, move_save_and_load, tmp_path / "saved")
+
+
+def update_an_engine(rank, address):
+    take_gpu(rank)
+    trainers, engines = dist.new_group([1, 2]), dist.new_group([0])
+
+    def weights(version):
+        return values(version, 1 << 21).view(2048, 1024)
+
+    if rank == 0:
+        served = torch.zeros(1024, 2048, dtype=torch.bfloat16, device="cuda")
+        rule = {"from": "w", "to": "w", "steps": [{"cast": "BF16"}]}
+        with shardkit.torch.Subscriber(
+            {"w": served.t()}, address, group=engines, mapping={"rules": [rule]}
+        ) as subscriber:
+            for version in 1, 2:
+                assert subscriber.receive(LIMIT / 2)
+                assert subscriber.version == version
+                assert torch.equal(
+                    served.t().cpu(), weights(version).bfloat16()
+                )
+        return
+    mesh = DeviceMesh.from_group(trainers, "cuda")
+    rows = distribute_tensor(weights(1).cuda(), mesh, [Shard(0)])
+    with shardkit.torch.Publisher(
+        {"w": rows}, address, group=trainers
+    ) as publisher:
+        assert publisher.await_subscribers(1, LIMIT / 2) == 1
+        assert publisher.publish(1) == 1
+        with torch.cuda.stream(torch.cuda.Stream()):
+            rows.to_local().copy_(written_late(weights(2).chunk(2)[rank - 1]))
+            assert publisher.start(2).wait() == 1
+
+
+def test_live_weights_follow_the_current_stream():
+    on_ranks(3, update_an_engine, free_address())

@@ -3,10 +3,12 @@
 import multiprocessing
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -17,6 +19,14 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     ["shardkit.torch", "torch.distributed.fsdp", "torch._dynamo", "pytest"]
 )
+
+
+def free_address():
+    # Linux gives ports from 32768 to other sockets, which could take it.
+    for port in range(20_000 + os.getpid() % 10_000, 32_768):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+    raise OSError("no port is free")
 
 
 def _rank_main(function, arguments, backend, folder, rank, size):

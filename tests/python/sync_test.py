@@ -1,7 +1,6 @@
 """Live weights, with the trainer and the engine as two groups of one job."""
 
 import os
-import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -12,7 +11,7 @@ import shardkit
 import shardkit.torch
 import torch
 import torch.distributed as dist
-from ranks import LIMIT, on_ranks, run
+from ranks import LIMIT, free_address, on_ranks, run
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
@@ -22,14 +21,6 @@ ROOT = Path(__file__).parents[2]
 TO_BF16 = {
     "rules": [{"from": "{n*}", "to": "{n*}", "steps": [{"cast": "BF16"}]}]
 }
-
-
-def free_address():
-    # Linux gives ports from 32768 to other sockets, which could take it.
-    for port in range(20_000 + os.getpid() % 10_000, 32_768):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return f"127.0.0.1:{port}"
-    raise OSError("no port is free")
 
 
 def tied_model():
