@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <iterator>
 
 #include "shardkit/tensor/cuda/kernels/launches.h"
 #include "shardkit/tensor/cuda/kernels/words.h"
@@ -41,21 +40,20 @@ SHARDKIT_ANYWHERE void MoveWords(const Loop& loop, int64_t first,
   if (first >= loop.words) return;
   const std::byte* from[kCount];
   std::byte* to[kCount];
-  int inside = 0;
   SHARDKIT_UNROLL
   for (int i = 0; i < kCount; ++i) {
     const int64_t word = first + int64_t{i} * kBlockThreads;
-    if (word < loop.words) ++inside;
+    const bool inside = word < loop.words;
     const WordOffsets at =
-        LocateWord(loop, static_cast<Index>(i < inside ? word : first));
+        LocateWord(loop, static_cast<Index>(inside ? word : first));
     from[i] = loop.from != nullptr
                   ? loop.from + at.from
                   : pattern + at.from % KernelCopy::kPatternBytes;
-    to[i] = loop.to + at.to;
+    to[i] = inside ? loop.to + at.to : nullptr;
   }
   typename Mover::Value values[kCount];
-  Mover::Load(loop.from_number, from, values);
-  Mover::Store(loop.to_number, values, to, inside);
+  Mover::template Load<kCount>(loop.from_number, from, values);
+  Mover::template Store<kCount>(loop.to_number, values, to);
 }
 
 template <typename Mover, typename Index>
@@ -129,12 +127,11 @@ struct Tiles {
   template <typename Block>
   SHARDKIT_ANYWHERE static void Run(const Launch& loop, int64_t task,
                                     const Block& block, Shared& shared) {
-    const auto number = static_cast<uint32_t>(task);
-    const auto across = static_cast<uint32_t>(DivideUp(loop.size[0], kSide));
-    const auto down = static_cast<uint32_t>(DivideUp(loop.size[1], kSide));
-    const int64_t left = int64_t{number % across} * kSide;
-    const int64_t top = int64_t{number / across % down} * kSide;
-    const WordOffsets plane = LocateWord(loop, number / across / down, 2);
+    const int64_t across = DivideUp(loop.size[0], kSide);
+    const int64_t down = DivideUp(loop.size[1], kSide);
+    const int64_t left = task % across * kSide;
+    const int64_t top = task / across % down * kSide;
+    const WordOffsets plane = LocateWord(loop, task / across / down, 2);
     const std::byte* const from = loop.from + plane.from +
                                   left * loop.from_stride[0] +
                                   top * loop.from_stride[1];
@@ -145,59 +142,46 @@ struct Tiles {
     const auto rows =
         static_cast<int>(std::min(loop.size[1] - top, int64_t{kSide}));
 
+    // Beyond the loop's edge, a thread reads the last word again.
     block.ForEachThread([&](int thread) {
       const int row = thread % kSide;
-      const auto read = [&](int column, const auto& at, auto& values) {
-        Mover::Load(loop.from_number, at, values);
-        SHARDKIT_UNROLL
-        for (size_t i = 0; i < std::size(values); ++i)
-          shared.tile[row][column + i * kLinesAtOnce] = values[i];
-      };
-      if (row >= rows) return;
-      ForEachGroup<kGroup>(from + row * loop.from_stride[1],
-                           loop.from_stride[0], thread / kSide, columns, read);
+      const std::byte* at[kThreadWords];
+      SHARDKIT_UNROLL
+      for (int i = 0; i < kThreadWords; ++i) {
+        at[i] = from + std::min(row, rows - 1) * loop.from_stride[1] +
+                std::min(Line(thread, i), columns - 1) * loop.from_stride[0];
+      }
+      Value values[kThreadWords];
+      Mover::template Load<kThreadWords>(loop.from_number, at, values);
+      SHARDKIT_UNROLL
+      for (int i = 0; i < kThreadWords; ++i) {
+        shared.tile[row][Line(thread, i)] = values[i];
+      }
     });
     block.Synchronize();
     block.ForEachThread([&](int thread) {
       const int column = thread % kSide;
-      const auto write = [&](int row, const auto& at, auto& values) {
-        SHARDKIT_UNROLL
-        for (size_t i = 0; i < std::size(values); ++i)
-          values[i] = shared.tile[row + i * kLinesAtOnce][column];
-        Mover::Store(loop.to_number, values, at, std::size(values));
-      };
-      if (column >= columns) return;
-      ForEachGroup<kGroup>(to + column * loop.to_stride[0], loop.to_stride[1],
-                           thread / kSide, rows, write);
+      std::byte* at[kThreadWords];
+      Value values[kThreadWords];
+      SHARDKIT_UNROLL
+      for (int i = 0; i < kThreadWords; ++i) {
+        const int row = Line(thread, i);
+        values[i] = shared.tile[row][column];
+        at[i] = row < rows && column < columns
+                    ? to + row * loop.to_stride[1] + column * loop.to_stride[0]
+                    : nullptr;
+      }
+      Mover::template Store<kThreadWords>(loop.to_number, values, at);
     });
     block.Synchronize();
   }
 
  private:
-  // A line is a column while reading, and a row while writing.
-  static constexpr int kLinesAtOnce = kBlockThreads / kSide;
-  // With more words in flight, a thread runs out of registers.
-  static constexpr int kGroup =
-      std::min(Mover::kInFlight, kSide / kLinesAtOnce);
+  static constexpr int kThreadWords = kSide * kSide / kBlockThreads;
 
-  // Calls visit(first line, addresses, room for values) for a thread's words
-  // from `line` up to `lines`: kCount at a time, and the rest in smaller
-  // groups.
-  template <int kCount, typename Byte, typename Visit>
-  SHARDKIT_ANYWHERE static void ForEachGroup(Byte* origin, int64_t stride,
-                                             int line, int lines, Visit visit) {
-    SHARDKIT_DO_NOT_UNROLL
-    for (; line + (kCount - 1) * kLinesAtOnce < lines;
-         line += kCount * kLinesAtOnce) {
-      Byte* at[kCount] = {origin + line * stride};
-      SHARDKIT_UNROLL
-      for (int i = 1; i < kCount; ++i)
-        at[i] = at[i - 1] + kLinesAtOnce * stride;
-      Value values[kCount];
-      visit(line, at, values);
-    }
-    if constexpr (kCount > 1)
-      ForEachGroup<(kCount + 3) / 4>(origin, stride, line, lines, visit);
+  // The column that a thread reads, or the row that it writes, in step `i`.
+  SHARDKIT_ANYWHERE static int Line(int thread, int i) {
+    return thread / kSide + i * (kBlockThreads / kSide);
   }
 };
 

@@ -64,10 +64,7 @@ struct KernelCopy : WordLoop<8> {
 
 // A transpose: the target is densest along axis 0, and the source along axis 1.
 // Square tiles pass through shared memory, so that both sides coalesce.
-struct KernelTiles : WordLoop<8> {
-  // So that 32 bits count the tiles, which have 256 words or more on average.
-  static constexpr int64_t kMaxWords = int64_t{1} << 39;
-};
+struct KernelTiles : WordLoop<8> {};
 
 // Small loops that do not depend on each other, in one launch.
 struct KernelBatch {

@@ -123,10 +123,7 @@ void PlanCopy(const CopyLoop& loop, CopyDTypes dtypes, const std::byte* from,
 }
 
 std::optional<KernelTiles> AsTiles(const KernelCopy& copy) {
-  if (copy.from == nullptr || copy.size[0] < kMinTileSide ||
-      copy.words > KernelTiles::kMaxWords) {
-    return std::nullopt;
-  }
+  if (copy.from == nullptr || copy.size[0] < kMinTileSide) return std::nullopt;
   int densest = 0;
   for (int axis = 1; axis < copy.axes; ++axis) {
     if (copy.size[axis] >= kMinTileSide && copy.from_stride[axis] > 0 &&

@@ -13,10 +13,8 @@
 
 #ifdef __CUDA_ARCH__
 #define SHARDKIT_UNROLL _Pragma("unroll")
-#define SHARDKIT_DO_NOT_UNROLL _Pragma("unroll 1")
 #else
 #define SHARDKIT_UNROLL
-#define SHARDKIT_DO_NOT_UNROLL
 #endif
 
 // Lets the next template call back into either host or device code.
@@ -102,27 +100,26 @@ SHARDKIT_ANYWHERE void StorePack(std::byte* at, const Pack<T, kLanes>& pack) {
   for (size_t i = 0; i < sizeof(pack); ++i) to[i] = bytes[i];
 }
 
-// A mover says what a word is. A thread loads several, at most kInFlight, so
-// that their latencies overlap, and then stores the first `count` of them.
+// A mover says what a word is. A thread loads several, so that their latencies
+// overlap, and then stores them.
 
 template <typename Word>
 struct Copier {
   using Value = Word;
-  static constexpr int kInFlight = 16;
 
   template <int kCount>
   SHARDKIT_ANYWHERE static void Load(Number, const std::byte* const* from,
-                                     Value (&values)[kCount]) {
+                                     Value* values) {
     SHARDKIT_UNROLL
     for (int i = 0; i < kCount; ++i) values[i] = LoadAligned<Word>(from[i]);
   }
 
   template <int kCount>
-  SHARDKIT_ANYWHERE static void Store(Number, const Value (&values)[kCount],
-                                      std::byte* const* to, int count) {
+  SHARDKIT_ANYWHERE static void Store(Number, const Value* values,
+                                      std::byte* const* to) {
     SHARDKIT_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      if (i < count) StoreAligned(to[i], values[i]);
+      if (to[i] != nullptr) StoreAligned(to[i], values[i]);
     }
   }
 };
@@ -132,12 +129,11 @@ struct Copier {
 template <int kLanes>
 struct Caster {
   using Value = Pack<float, kLanes>;
-  static constexpr int kInFlight = kLanes == 1 ? 8 : 4;
 
   template <int kCount>
   SHARDKIT_ANYWHERE static void Load(Number number,
                                      const std::byte* const* from,
-                                     Value (&values)[kCount]) {
+                                     Value* values) {
     WithFormat(number, [&](auto format) {
       using Format = decltype(format);
       Pack<typename Format::Stored, kLanes> stored[kCount];
@@ -154,9 +150,8 @@ struct Caster {
   }
 
   template <int kCount>
-  SHARDKIT_ANYWHERE static void Store(Number number,
-                                      const Value (&values)[kCount],
-                                      std::byte* const* to, int count) {
+  SHARDKIT_ANYWHERE static void Store(Number number, const Value* values,
+                                      std::byte* const* to) {
     WithFormat(number, [&](auto format) {
       using Format = decltype(format);
       SHARDKIT_UNROLL
@@ -166,7 +161,7 @@ struct Caster {
         for (int lane = 0; lane < kLanes; ++lane) {
           stored.lane[lane] = Format::FromF32(values[i].lane[lane]);
         }
-        if (i < count) StorePack(to[i], stored);
+        if (to[i] != nullptr) StorePack(to[i], stored);
       }
     });
   }
