@@ -53,8 +53,7 @@ class Subscriber {
   //   DataLoss            A transfer broke off, and none has succeeded since.
   //                       The tensors hold a mixture, so do not use them.
   //   InvalidArgument     The tensors or the mapping do not fit the trainer's,
-  //   or
-  //                       its host is unknown.
+  //                       or its host is unknown.
   //   FailedPrecondition  Another program has that port.
   // After these, a later Receive tries again.
   absl::StatusOr<bool> Receive(

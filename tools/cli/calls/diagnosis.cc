@@ -134,8 +134,8 @@ class Diagnosis {
     CallInGroup at;
     std::vector<int> waiting = {};
     std::vector<int> missing = {};
-    std::vector<int> blocked =
-        {};  // Of those waiting, unless in the background.
+    // Those of the waiting that are not in the background.
+    std::vector<int> blocked = {};
   };
 
   int RankOf(const RecordedGroup& group, int member) const {
