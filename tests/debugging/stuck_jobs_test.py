@@ -232,6 +232,13 @@ class StuckJobsTest(unittest.TestCase):
                 "launch", "-n", "1", "echo", "x", "-n", "2", "--ranks=3", "-h"
             ),
         )
+        for typed, expected in (
+            ("-n1 echo x --help", "] x --help"),
+            ("--grace=1 -n 1 echo x -h", "] x -h"),
+            ("-n1 --help echo", "Usage: shardkit launch"),
+            ("--ranks=1 echo --help", "Usage: shardkit launch"),
+        ):
+            self.assertIn(expected, self.shardkit("launch", *typed.split()))
 
 
 if __name__ == "__main__":

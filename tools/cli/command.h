@@ -26,7 +26,13 @@ struct Command {
   absl::string_view usage;
   // Takes the arguments after the name, and returns the exit status.
   int (*run)(absl::Span<const std::string> args);
+  // If not null, tells whether a "--help" in those is for another program.
+  bool (*passes_help_on)(absl::Span<const std::string> args) = nullptr;
 };
+
+inline bool IsHelp(const std::string& arg) {
+  return arg == "--help" || arg == "-h";
+}
 
 // "--name" sets a bool. The other kinds take "--name=VALUE" or "--name VALUE",
 // and a vector collects every occurrence.

@@ -38,7 +38,11 @@ void PrintUsage(std::ostream& out) {
   out << "\n'shardkit help COMMAND' describes a command.\n";
 }
 
-bool IsHelp(const std::string& arg) { return arg == "--help" || arg == "-h"; }
+bool AsksForHelp(const Command& command, absl::Span<const std::string> args) {
+  return std::any_of(args.begin(), std::find(args.begin(), args.end(), "--"),
+                     IsHelp) &&
+         (command.passes_help_on == nullptr || !command.passes_help_on(args));
+}
 
 int Main(absl::Span<const std::string> args) {
   if (args.empty()) {
@@ -58,12 +62,7 @@ int Main(absl::Span<const std::string> args) {
   for (const Command* command : kCommands) {
     if (command->name != args[0]) continue;
     args.remove_prefix(1);
-    // After `launch -n N PROGRAM`, options are the program's.
-    const bool is_short =
-        args.size() > 3 && args[0] == "-n" && args[2][0] != '-';
-    if (!is_short &&
-        std::any_of(args.begin(), std::find(args.begin(), args.end(), "--"),
-                    IsHelp)) {
+    if (AsksForHelp(*command, args)) {
       std::cout << command->usage;
       return kExitSuccess;
     }

@@ -1,5 +1,6 @@
 #include "shardkit/tools/cli/launch/launch.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -89,6 +90,12 @@ absl::StatusOr<Request> Parse(absl::Span<const std::string> args) {
   return r;
 }
 
+bool PassesHelpOn(absl::Span<const std::string> args) {
+  const absl::StatusOr<Request> request = Parse(args);
+  return request.ok() &&
+         std::any_of(request->program.begin(), request->program.end(), IsHelp);
+}
+
 // What all ranks on this host have in common.
 void ExportJob(const Request& request) {
   const auto set = [](const char* name, const absl::AlphaNum& value) {
@@ -147,6 +154,6 @@ int Run(absl::Span<const std::string> args) {
 }  // namespace
 
 const Command kLaunchCommand = {"launch", "Run a program as the ranks of a job",
-                                kUsage, Run};
+                                kUsage, Run, PassesHelpOn};
 
 }  // namespace shardkit::cli
