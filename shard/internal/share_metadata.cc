@@ -74,7 +74,14 @@ void AppendText(std::string& bytes, absl::string_view text) {
   bytes.append(text.data(), text.size());
 }
 
+void MetadataReader::Require(bool holds) {
+  if (holds) return;
+  damaged_ = true;
+  rest_ = {};
+}
+
 absl::string_view MetadataReader::Take(size_t count) {
+  Require(count <= rest_.size());
   const absl::string_view taken = rest_.substr(0, count);
   rest_.remove_prefix(taken.size());
   return taken;
@@ -86,8 +93,14 @@ int64_t MetadataReader::Int() {
   return value;
 }
 
+int64_t MetadataReader::Below(size_t limit) {
+  const int64_t value = Int();
+  Require(static_cast<size_t>(value) < limit);
+  return damaged_ ? 0 : value;
+}
+
 Dims MetadataReader::Ints() {
-  Dims dims(Int());
+  Dims dims(Count());
   for (int64_t& size : dims) size = Int();
   return dims;
 }

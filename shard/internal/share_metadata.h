@@ -26,15 +26,22 @@ void AppendInts(std::string& bytes, Numbers... numbers) {
 void AppendDims(std::string& bytes, absl::Span<const int64_t> dims);
 void AppendText(std::string& bytes, absl::string_view text);
 
-// Reads back the fields that a rank of this job appended, in the same order.
-// Borrows the bytes.
+// Reads back the fields that a rank appended, in the same order. Borrows the
+// bytes. Once they prove damaged, every further field is zero or empty.
 class MetadataReader {
  public:
   explicit MetadataReader(absl::string_view bytes) : rest_(bytes) {}
 
   bool done() const { return rest_.empty(); }
+  bool damaged() const { return damaged_; }
+  // Unless `holds`, the bytes are damaged.
+  void Require(bool holds);
 
   int64_t Int();
+  // A number that must lie in [0, limit).
+  int64_t Below(size_t limit);
+  // How many items follow, each of at least one field.
+  int64_t Count() { return Below(rest_.size() / sizeof(int64_t)); }
   template <typename... Numbers>
   void Read(Numbers&... numbers) {
     ((numbers = static_cast<Numbers>(Int())), ...);
@@ -46,6 +53,7 @@ class MetadataReader {
   absl::string_view Take(size_t count);
 
   absl::string_view rest_;
+  bool damaged_ = false;
 };
 
 // Collective. Returns every rank's string, by group rank. If `own` is an error

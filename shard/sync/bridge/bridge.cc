@@ -158,8 +158,11 @@ absl::Status Bridge::ShareManifests(int trainer_ranks, const Mapping& mapping) {
         return Invalid("its mapping or its layouts differ from those of rank ",
                        first_rank);
       }
-      SHARDKIT_ASSIGN_OR_RETURN(shared,
-                                DecodeManifest(texts[first_rank], first_rank));
+      const int ranks =
+          from_trainer ? trainer_ranks : group_->size() - trainer_ranks;
+      SHARDKIT_ASSIGN_OR_RETURN(
+          shared,
+          DecodeManifest(texts[first_rank], first_rank, ranks, sources_));
       changed_.assign(sources_.size(), 1);
       return absl::OkStatus();
     });

@@ -1,5 +1,6 @@
 #include "shardkit/shard/sync/bridge/manifest.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -35,28 +36,50 @@ void AppendTiling(std::string& text, const Tiling& tiling,
   }
 }
 
-absl::StatusOr<Layout> ReadLayout(MetadataReader& reader, int first_rank) {
+DType ReadDType(MetadataReader& reader) {
+  return static_cast<DType>(reader.Below(AllDTypes().size()));
+}
+
+Dims ReadPoint(MetadataReader& reader, const Shape& within) {
+  Dims point = reader.Ints();
+  reader.Require(static_cast<int>(point.size()) == within.ndim());
+  return point;
+}
+
+Shape ReadShape(MetadataReader& reader) {
+  absl::StatusOr<Shape> shape = Shape::Create(reader.Ints());
+  reader.Require(shape.ok());
+  return shape.ok() ? *std::move(shape) : Shape();
+}
+
+Tiling ReadTiling(MetadataReader& reader, int first_rank, int ranks) {
   const auto read_rank = [&] {
-    return GlobalRank(first_rank + static_cast<int>(reader.Int()));
+    return GlobalRank(first_rank + static_cast<int>(reader.Below(ranks)));
   };
   Tiling tiling;
-  SHARDKIT_ASSIGN_OR_RETURN(tiling.shape, Shape::Create(reader.Ints()));
+  tiling.shape = ReadShape(reader);
   reader.Read(tiling.addends, tiling.op, tiling.divisor);
-  tiling.tiles.resize(reader.Int());
+  reader.Require(tiling.addends > 0 && tiling.op <= ReduceOp::kBitXor &&
+                 tiling.divisor > 0);
+  tiling.tiles.resize(reader.Count());
   for (auto& [box, first_holder, num_holders] : tiling.tiles) {
-    box = {reader.Ints(), reader.Ints()};
+    box = {ReadPoint(reader, tiling.shape), ReadPoint(reader, tiling.shape)};
     reader.Read(first_holder, num_holders);
   }
-  for (int64_t count = reader.Int(); count > 0; --count) {
-    tiling.holders.push_back(
-        {read_rank(), static_cast<int>(reader.Int()), reader.Ints()});
+  tiling.holders.resize(reader.Count());
+  for (Holder& holder : tiling.holders) {
+    // Its local tensor is among those that follow.
+    holder = {read_rank(), static_cast<int>(reader.Count()), reader.Ints()};
   }
-  for (int64_t count = reader.Int(); count > 0; --count) {
-    const GlobalRank rank = read_rank();
-    SHARDKIT_ASSIGN_OR_RETURN(Shape shape, Shape::Create(reader.Ints()));
-    tiling.locals.push_back({rank, std::move(shape), Device()});
+  tiling.locals.resize(reader.Count());
+  for (LocalTensor& local : tiling.locals)
+    local = {read_rank(), ReadShape(reader), Device()};
+  const auto holders = static_cast<int64_t>(tiling.holders.size());
+  for (const auto& [box, first_holder, num_holders] : tiling.tiles) {
+    reader.Require(first_holder >= 0 && num_holders >= 0 &&
+                   num_holders <= holders - first_holder);
   }
-  return Layout(std::move(tiling));
+  return tiling;
 }
 
 std::string EncodePieces(const ListedTensor& tensor) {
@@ -74,19 +97,41 @@ std::string EncodePieces(const ListedTensor& tensor) {
   return text;
 }
 
-void ReadPieces(MetadataReader& reader, ListedTensor& tensor) {
-  for (auto* pieces : {&tensor.pieces, &tensor.padding}) {
-    pieces->resize(reader.Int());
-    for (MappedPiece& piece : *pieces) {
-      reader.Read(piece.source);
-      piece.axes.resize(reader.Int());
-      piece.via.resize(reader.Int());
-      for (Dims& origin : piece.origin) origin = reader.Ints();
-      for (auto& [size, dim, step] : piece.axes)
-        reader.Read(size, dim[0], dim[1], step[0], step[1]);
-      for (DType& dtype : piece.via) reader.Read(dtype);
-    }
+std::vector<MappedPiece> ReadPieces(MetadataReader& reader) {
+  std::vector<MappedPiece> pieces(reader.Count());
+  for (MappedPiece& piece : pieces) {
+    reader.Read(piece.source);
+    piece.axes.resize(reader.Below(Shape::kMaxDims));
+    piece.via.resize(reader.Count());
+    for (Dims& origin : piece.origin) origin = reader.Ints();
+    for (auto& [size, dim, step] : piece.axes)
+      reader.Read(size, dim[0], dim[1], step[0], step[1]);
+    for (DType& dtype : piece.via) dtype = ReadDType(reader);
   }
+  return pieces;
+}
+
+bool HasDimensionsOf(const MappedPiece& piece, PieceSide side,
+                     const ListedTensor& tensor) {
+  const int ndim = tensor.layout.shape().ndim();
+  return static_cast<int>(piece.origin[side].size()) == ndim &&
+         std::all_of(piece.axes.begin(), piece.axes.end(), [&](const auto& a) {
+           return a.dim[side] >= 0 && a.dim[side] < ndim;
+         });
+}
+
+// Whether the pieces name only sources and dimensions that exist.
+bool PiecesFit(const ListedTensor& tensor, const Manifest& sources) {
+  const auto fits_result = [&](const MappedPiece& piece) {
+    return HasDimensionsOf(piece, kInResult, tensor);
+  };
+  const auto fits_both = [&](const MappedPiece& piece) {
+    return fits_result(piece) &&
+           static_cast<size_t>(piece.source) < sources.size() &&
+           HasDimensionsOf(piece, kInSource, sources[piece.source]);
+  };
+  return std::all_of(tensor.pieces.begin(), tensor.pieces.end(), fits_both) &&
+         std::all_of(tensor.padding.begin(), tensor.padding.end(), fits_result);
 }
 
 Plan::PlacedDict PlacedDictOf(const Manifest& manifest) {
@@ -126,23 +171,27 @@ std::string EncodeManifest(const Manifest& manifest,
   return text;
 }
 
-absl::StatusOr<Manifest> DecodeManifest(absl::string_view text,
-                                        int first_rank) {
+absl::StatusOr<Manifest> DecodeManifest(absl::string_view text, int first_rank,
+                                        int ranks, const Manifest& sources) {
   Manifest manifest;
   std::vector<Layout> layouts;
-  for (MetadataReader reader(text); !reader.done();) {
+  MetadataReader reader(text);
+  while (!reader.done()) {
     const std::string name(reader.Text());
-    DType dtype{};
-    int first_name = 0;
-    size_t layout = 0;
-    reader.Read(dtype, first_name, layout);
+    const DType dtype = ReadDType(reader);
+    const auto first_name = static_cast<int>(reader.Below(manifest.size() + 1));
+    const size_t layout = reader.Below(layouts.size() + 1);
     if (layout == layouts.size()) {
-      SHARDKIT_ASSIGN_OR_RETURN(Layout next, ReadLayout(reader, first_rank));
-      layouts.push_back(std::move(next));
+      Tiling tiling = ReadTiling(reader, first_rank, ranks);
+      if (reader.damaged()) break;
+      layouts.emplace_back(std::move(tiling));
     }
-    manifest.push_back({name, dtype, layouts.at(layout), first_name});
-    ReadPieces(reader, manifest.back());
+    manifest.push_back({name, dtype, layouts[layout], first_name,
+                        ReadPieces(reader), ReadPieces(reader)});
+    reader.Require(PiecesFit(manifest.back(), sources));
   }
+  if (reader.damaged())
+    return absl::DataLossError("the other job's list of tensors is damaged");
   return manifest;
 }
 

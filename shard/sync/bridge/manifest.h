@@ -31,9 +31,13 @@ struct ListedTensor {
 using Manifest = std::vector<ListedTensor>;
 
 // The text has ranks within `group`, which holds all that the layouts name.
-// Decoding counts them from `first_rank`.
 std::string EncodeManifest(const Manifest& manifest, const Communicator& group);
-absl::StatusOr<Manifest> DecodeManifest(absl::string_view text, int first_rank);
+
+// Counts that group's `ranks` from `first_rank`. Pieces are parts of `sources`.
+// Returns DataLoss for a count or an index that is out of range. It trusts that
+// the boxes tile each tensor.
+absl::StatusOr<Manifest> DecodeManifest(absl::string_view text, int first_rank,
+                                        int ranks, const Manifest& sources);
 
 // Returns `targets` with their pieces. Its errors are those of
 // Plan::CreateMapped, and InvalidArgument if tied targets might differ.
