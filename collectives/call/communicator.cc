@@ -271,12 +271,17 @@ int Communicator::CountSharedPeers() const {
   return count;
 }
 
-GroupTransports Communicator::transports() const {
-  const int shared = CountSharedPeers();
+std::string Communicator::WhyDeviceDataIsStaged() const {
   std::string staged = line_->context.device_pairs.note();
   pair_lines_->ForEachLine([&](const Line& line) {
     if (staged.empty()) staged = line.context.device_pairs.note();
   });
+  return staged;
+}
+
+GroupTransports Communicator::transports() const {
+  const int shared = CountSharedPeers();
+  const std::string staged = WhyDeviceDataIsStaged();
   std::string note = transport_->note();
   absl::StrAppend(&note, note.empty() || staged.empty() ? "" : "; ", staged);
   return {shared, size() - 1 - shared, note};

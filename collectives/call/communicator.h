@@ -124,6 +124,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // False for this rank itself.
   bool SharesMemoryWith(int rank) const;
   GroupTransports transports() const;
+  // Of a pair that could have used a device ring. Empty if there is none.
+  std::string WhyDeviceDataIsStaged() const;
   // The peers that have used one with this rank so far.
   int CountDeviceRingPeers() const;
   GroupCounters counters() const;

@@ -24,7 +24,8 @@ struct SyncAccess;
 struct PublishReport {
   // How many engines now hold all of it. Every rank gets the same number.
   int delivered = 0;
-  // Why each other engine was dropped. Each is safe to print.
+  // Why each other engine was dropped and, once for an engine on this host, why
+  // its data cannot go from GPU to GPU. Each is safe to print.
   std::vector<std::string> warnings;
 };
 

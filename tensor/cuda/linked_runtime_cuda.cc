@@ -7,6 +7,8 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "shardkit/base/backoff.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/tensor/cuda/kernels/on_gpu.h"
 #include "shardkit/tensor/cuda/linked_runtime.h"
@@ -82,8 +84,8 @@ class DevicePool {
           cudaMallocFromPoolAsync(&memory, bytes, pool_, allocations_));
     };
     absl::Status status = allocate();
-    if (absl::IsResourceExhausted(status) &&
-        cudaStreamSynchronize(frees_) == cudaSuccess) {
+    if (absl::IsResourceExhausted(status)) {
+      AwaitFrees();
       status = allocate();
     }
     SHARDKIT_RETURN_IF_ERROR(status);
@@ -107,6 +109,14 @@ class DevicePool {
   }
 
  private:
+  // They wait for the user's streams, which may be stuck.
+  void AwaitFrees() const {
+    Backoff backoff(absl::Now() + absl::Seconds(10));
+    while (cudaStreamQuery(frees_) == cudaErrorNotReady && backoff.Sleep()) {
+    }
+    cudaGetLastError();
+  }
+
   template <typename Function>
   static bool FindInDriver([[maybe_unused]] const char* name,
                            [[maybe_unused]] Function*& function) {

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "shardkit/base/status_macros.h"
@@ -71,11 +72,13 @@ class FakeRuntime final : public internal::CudaRuntime {
   }
 
   absl::StatusOr<int> CountDevices() override {
-    return Call([]() -> absl::StatusOr<int> { return kDevices; });
+    return Call([]() -> absl::StatusOr<int> { return kDevices; },
+                /*needs_context=*/false);
   }
 
   absl::StatusOr<int> GetDevice() override {
-    return Call([]() -> absl::StatusOr<int> { return current_device; });
+    return Call([]() -> absl::StatusOr<int> { return current_device; },
+                /*needs_context=*/false);
   }
 
   absl::Status SetDevice(int device) override {
@@ -296,11 +299,15 @@ class FakeRuntime final : public internal::CudaRuntime {
   bool failed = false;
   bool ignore_waits = false;
   bool kernels_loaded[kDevices] = {};
+  bool has_context[kDevices] = {};
 
  private:
   template <typename Body>
-  auto Call(Body body) -> decltype(body()) {
+  auto Call(Body body, bool needs_context = true) -> decltype(body()) {
     const std::lock_guard lock(mutex);
+    const absl::Cleanup set_up = [&] {
+      has_context[current_device] |= needs_context;
+    };
     CompleteFrees();
     const bool fails_now = calls_to_failure == 0;
     if (fails_now && dies) std::raise(SIGKILL);
@@ -395,6 +402,11 @@ Counters counters() {
   counts.imported_bytes = Fake().memory.BytesInUse(Kind::kImported);
   counts.pinned_bytes = Fake().memory.BytesInUse(Kind::kHost);
   return counts;
+}
+
+bool HasContext(int device) {
+  const std::lock_guard lock(Fake().mutex);
+  return Fake().has_context[device];
 }
 
 void ResetCounters() {

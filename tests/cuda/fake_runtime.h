@@ -40,6 +40,9 @@ struct Counters {
 
 Counters counters();
 
+// Whether a call was made with `device` current. CUDA then takes memory there.
+bool HasContext(int device);
+
 // Zeroes all but `misuses` and those of the present.
 void ResetCounters();
 

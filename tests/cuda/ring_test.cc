@@ -110,6 +110,50 @@ TEST(RingTest, APairThatCannotProveItStaysStagedAndBothSayWhy) {
   }
 }
 
+TEST(RingTest, AReductionWithNoRoomForItsSumsStaysStagedAndSaysWhy) {
+  for (const bool has_a_ring : {false, true}) {
+    OnRanks(2, [&](const ProcessGroup& group) {
+      const Tensor tensor = Placed(Iota({1 << 18}), Gpu(0));
+      if (has_a_ring) {
+        ASSERT_OK(group.Broadcast(tensor, GroupRank(0)));
+      }
+      if (group.rank() == GroupRank(0))
+        fake_gpu::SetIpc(fake_gpu::Ipc::kNoExport);
+      ASSERT_OK(group.AllReduce(tensor));
+      const Tensor expected = Iota({1 << 18});
+      ASSERT_OK(group.AllReduce(expected));
+      EXPECT_TRUE(Holds(tensor, Gpu(0), expected));
+      EXPECT_THAT(group.transports().note, HasSubstr("out of memory"));
+    });
+  }
+}
+
+TEST(RingTest, ARankWhoseTensorsAreNotOnOneGpuSaysSo) {
+  for (const bool two_gpus : {false, true}) {
+    OnRanks(2, [&](const ProcessGroup& group) {
+      const Device other = two_gpus ? Gpu(1) : Device();
+      const int rank = group.rank().value();
+      const std::vector<Tensor> tensors = {
+          Placed(Iota({1 << 18}, rank), Gpu(0)),
+          Placed(Iota({1 << 18}, rank), other)};
+      ASSERT_OK(group.AllReduceMany(tensors, ReduceOp::kMin));
+      EXPECT_TRUE(Holds(tensors[1], other, Iota({1 << 18})));
+      EXPECT_THAT(group.transports().note, HasSubstr("not all on one GPU"));
+    });
+  }
+}
+
+TEST(RingTest, OneAddendOnTheHostStagesTheOthersWhichSaySo) {
+  OnRanks(3, [](const ProcessGroup& group) {
+    const bool on_gpu = group.rank() != GroupRank(1);
+    ASSERT_OK(
+        group.AllReduce(Placed(Iota({1 << 18}), on_gpu ? Gpu(0) : Device())));
+    const std::string note = group.transports().note;
+    EXPECT_EQ(note.empty(), !on_gpu);
+    EXPECT_THAT(note, HasSubstr(on_gpu ? "another addend" : ""));
+  });
+}
+
 TEST(RingTest, AnyCallsFailureReachesEveryRankAndTheGroupGoesOn) {
   OnRanks(
       3,

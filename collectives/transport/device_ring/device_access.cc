@@ -1,8 +1,5 @@
 #include "shardkit/collectives/transport/device_ring/device_access.h"
 
-#include "shardkit/base/annotate.h"
-#include "shardkit/base/status_macros.h"
-
 namespace shardkit::internal {
 
 // It lends a contiguous message where it lies, and no other.
@@ -48,7 +45,7 @@ struct DeviceAccess::Kernels {
     explicit Sums(Kernels& kernels) : of(kernels) {}
 
     std::byte* Slot(int index) const override {
-      return of.sums_memory->data() + index * of.slot_bytes;
+      return of.pairs.sums() + index * of.pairs.slot_bytes();
     }
     void Copy(const std::byte* from, std::byte* to, int64_t bytes) override {
       of.queue->CopyBytes(of.device, from, to, bytes);
@@ -64,24 +61,22 @@ struct DeviceAccess::Kernels {
     Kernels& of;
   };
 
-  Kernels(int its_device, int64_t its_slot_bytes)
-      : device(its_device), slot_bytes(its_slot_bytes) {}
+  Kernels(int its_device, const DevicePairs& its_pairs)
+      : device(its_device), pairs(its_pairs) {}
 
   const int device;
-  const int64_t slot_bytes;
+  const DevicePairs& pairs;
   Reader reader{*this};
   Writer writer{*this};
   Sums sums{*this};
-  // During a run. The memory is as large as a ring, and from the same pool.
-  ExportedBlock::Lease sums_memory;
-  std::optional<CopyQueue> queue;
+  std::optional<CopyQueue> queue;  // During a run.
 };
 
 DeviceAccess::DeviceAccess(std::unique_ptr<TensorAccess> staged,
                            Channel& channel, const DevicePairs& pairs,
                            int device)
     : staged_(std::move(staged)),
-      kernels_(std::make_unique<Kernels>(device, pairs.slot_bytes())),
+      kernels_(std::make_unique<Kernels>(device, pairs)),
       route_(channel, pairs) {}
 
 DeviceAccess::~DeviceAccess() = default;
@@ -95,27 +90,17 @@ StreamWriter& DeviceAccess::WriterFor(const StreamUse& use) {
 }
 
 Accumulators& DeviceAccess::AccumulatorsFor(const StreamUse& use) {
-  if (!use.in_device_memory) return staged_->AccumulatorsFor(use);
-  reduces_ = true;
-  return kernels_->sums;
+  return use.in_device_memory ? kernels_->sums : staged_->AccumulatorsFor(use);
 }
 
 absl::Status DeviceAccess::BeginRun(
     const Exchange& exchange, absl::FunctionRef<absl::Status()> keep_waiting) {
   route_.BeginRun(kernels_->queue.emplace(CopyQueue::Packed::kOnDevice));
-  if (reduces_) {
-    auto memory = ExportedBlock::Take(
-        kernels_->device, Accumulators::kSlots * kernels_->slot_bytes);
-    SHARDKIT_RETURN_IF_ERROR(Annotate(
-        memory.status(), "getting scratch memory on cuda:", kernels_->device));
-    kernels_->sums_memory = *std::move(memory);
-  }
   return staged_->BeginRun(exchange, keep_waiting);
 }
 
 void DeviceAccess::EndRun() {
   kernels_->queue.reset();
-  kernels_->sums_memory.reset();
   staged_->EndRun();
 }
 

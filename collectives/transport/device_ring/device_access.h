@@ -10,7 +10,6 @@
 #include "shardkit/collectives/transport/device_ring/device_route.h"
 #include "shardkit/collectives/transport/tensor_access.h"
 #include "shardkit/tensor/cuda/copy_queue.h"
-#include "shardkit/tensor/cuda/exported_block.h"
 
 namespace shardkit::internal {
 
@@ -45,7 +44,6 @@ class DeviceAccess final : public TensorAccess {
   const std::unique_ptr<TensorAccess> staged_;
   const std::unique_ptr<Kernels> kernels_;
   DeviceRoute route_;
-  bool reduces_ = false;
 };
 
 }  // namespace shardkit::internal

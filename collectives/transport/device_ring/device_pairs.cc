@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "shardkit/base/status_macros.h"
+#include "shardkit/collectives/transport/tensor_access.h"
 
 namespace shardkit::internal {
 namespace {
@@ -55,14 +56,15 @@ DevicePairs::DevicePairs(Channel& channel, absl::Span<const int> members,
           std::min(kChunksInASlot * options.chunk_bytes, kMaxSlotBytes)) {}
 
 template <typename Visit>
-void DevicePairs::ForEachStream(const Exchange& exchange, Visit visit) const {
+void DevicePairs::ForEachFlow(const Exchange& exchange, Visit visit) const {
   const auto is_neighbour = [&](int peer) {
     return peer != rank_ && channel_.SharesMemoryWith(peer);
   };
   for (const Stage& stage : exchange.stages()) {
     for (const Stage::Outgoing& out : stage.outgoing()) {
       if (!IsLarge(out.stream) || !is_neighbour(out.peer)) continue;
-      visit(out.peer, true, out.stream.only_device());
+      visit(Flow{out.peer, /*sends=*/true, /*reduces=*/false,
+                 out.stream.on_device(), out.stream.only_device()});
     }
     for (const Stage::Incoming& in : stage.incoming()) {
       if (!IsLarge(in.stream)) continue;
@@ -70,7 +72,9 @@ void DevicePairs::ForEachStream(const Exchange& exchange, Visit visit) const {
       const bool own_is_there =
           in.own.size() == 0 || in.own.only_device() == device;
       for (const int peer : in.team) {
-        if (is_neighbour(peer)) visit(peer, false, own_is_there ? device : -1);
+        if (!is_neighbour(peer)) continue;
+        visit(Flow{peer, /*sends=*/false, stage.reduction().has_value(),
+                   in.stream.on_device(), own_is_there ? device : -1});
       }
     }
   }
@@ -89,7 +93,10 @@ void DevicePairs::KeepTeamsWhole(const Exchange& exchange,
             std::all_of(in.team.begin(), in.team.end(), is_direct)) {
           continue;
         }
-        for (const int peer : in.team) from.erase(peer);
+        for (const int peer : in.team) {
+          if (from.erase(peer) > 0)
+            NoteStaged(peer, rank_, "so does another addend of its reduction");
+        }
       }
     }
   }
@@ -97,12 +104,16 @@ void DevicePairs::KeepTeamsWhole(const Exchange& exchange,
 
 DeviceRoutes DevicePairs::Propose(const Exchange& exchange) const {
   DeviceRoutes routes;
-  ForEachStream(exchange, [&](int peer, bool sends, int device) {
-    if (routes.device < 0) routes.device = device;
-    if (device >= 0) (sends ? routes.to : routes.from).insert(peer);
+  ForEachFlow(exchange, [&](const Flow& flow) {
+    if (routes.device < 0) routes.device = flow.device;
+    if (flow.on_device)
+      (flow.sends ? routes.to : routes.from).insert(flow.peer);
   });
-  ForEachStream(exchange, [&](int peer, bool sends, int device) {
-    if (device != routes.device) (sends ? routes.to : routes.from).erase(peer);
+  ForEachFlow(exchange, [&](const Flow& flow) {
+    if (flow.device >= 0 && flow.device == routes.device) return;
+    if ((flow.sends ? routes.to : routes.from).erase(flow.peer) == 0) return;
+    NoteStaged(flow.sends ? rank_ : flow.peer, flow.sends ? flow.peer : rank_,
+               "this rank's tensors in a call are not all on one GPU");
   });
   KeepTeamsWhole(exchange, routes.from);
   return routes;
@@ -132,6 +143,14 @@ absl::Status DevicePairs::TakeOwnRing(int device) {
   return absl::OkStatus();
 }
 
+// Not shared, but as large as a ring, so the two can take each other's blocks.
+absl::Status DevicePairs::TakeSums(int device) {
+  if (sums_ != nullptr) return absl::OkStatus();
+  SHARDKIT_ASSIGN_OR_RETURN(
+      sums_, ExportedBlock::Take(device, Accumulators::kSlots * slot_bytes_));
+  return absl::OkStatus();
+}
+
 absl::Status DevicePairs::OpenRing(int peer, const ExportedBlock::Name& name,
                                    int device) {
   if (!enabled_) return TurnedOff();
@@ -145,7 +164,11 @@ absl::Status DevicePairs::OpenRing(int peer, const ExportedBlock::Name& name,
 absl::StatusOr<DeviceRoutes> DevicePairs::Settle(const Exchange& exchange) {
   DeviceRoutes routes = Propose(exchange);
   std::set<int> peers;
-  ForEachStream(exchange, [&](int peer, bool, int) { peers.insert(peer); });
+  std::set<int> addends;
+  ForEachFlow(exchange, [&](const Flow& flow) {
+    peers.insert(flow.peer);
+    if (flow.reduces) addends.insert(flow.peer);
+  });
 
   const absl::Status own =
       routes.to.empty() ? absl::OkStatus() : TakeOwnRing(routes.device);
@@ -164,8 +187,13 @@ absl::StatusOr<DeviceRoutes> DevicePairs::Settle(const Exchange& exchange) {
   for (const int peer : peers) {
     SHARDKIT_ASSIGN_OR_RETURN(const auto offer, ReceiveFrom<Offer>(peer));
     if (routes.from.count(peer) == 0) continue;
-    if (offer.made) opened[peer] = OpenRing(peer, offer.ring, routes.device);
-    if (offer.made && opened[peer].ok()) continue;
+    if (offer.made) {
+      absl::Status& ready = opened[peer];
+      ready = OpenRing(peer, offer.ring, routes.device);
+      if (ready.ok() && addends.count(peer) > 0)
+        ready = TakeSums(routes.device);
+      if (ready.ok()) continue;
+    }
     routes.from.erase(peer);
     NoteStaged(peer, rank_,
                offer.made ? opened[peer].message() : offer.why_not.data());
@@ -187,7 +215,8 @@ absl::StatusOr<DeviceRoutes> DevicePairs::Settle(const Exchange& exchange) {
   return routes;
 }
 
-void DevicePairs::NoteStaged(int sender, int receiver, absl::string_view why) {
+void DevicePairs::NoteStaged(int sender, int receiver,
+                             absl::string_view why) const {
   const std::lock_guard lock(mutex_);
   if (why.empty() || !note_.empty()) return;
   note_ = absl::StrCat("device data from rank ", members_[sender], " to rank ",

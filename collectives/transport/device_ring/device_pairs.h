@@ -64,10 +64,15 @@ class DevicePairs {
   // Channel::Wait.
   absl::StatusOr<DeviceRoutes> Settle(const Exchange& exchange);
 
-  // From then until EndRun, which gives up this rank's ring.
+  // From then until EndRun, which gives up this rank's blocks. `sums` has the
+  // slots of the Accumulators, if a reduction reads from rings.
   std::byte* own_ring() const { return own_->data(); }
   const std::byte* RingOf(int peer) const { return rings_.at(peer); }
-  void EndRun() { own_.reset(); }
+  std::byte* sums() const { return sums_->data(); }
+  void EndRun() {
+    own_.reset();
+    sums_.reset();
+  }
 
   // For reports to the user, on any thread: the peers that have used a ring
   // with this rank, and why the first pair that could not did not.
@@ -78,10 +83,17 @@ class DevicePairs {
   struct Offer;
   struct Answer;
 
-  // Calls visit(peer, sends, device) for each large stream to or from a
-  // neighbour. `device` is -1 if the stream cannot use a ring.
+  // A large stream to or from a neighbour.
+  struct Flow {
+    int peer;
+    bool sends;
+    bool reduces;
+    bool on_device;  // In part, at least.
+    int device;      // That all of it is on, or -1.
+  };
+
   template <typename Visit>
-  void ForEachStream(const Exchange& exchange, Visit visit) const;
+  void ForEachFlow(const Exchange& exchange, Visit visit) const;
 
   template <typename Message>
   void SendTo(int peer, const Message& message);
@@ -89,9 +101,10 @@ class DevicePairs {
   absl::StatusOr<Message> ReceiveFrom(int peer);
 
   absl::Status TakeOwnRing(int device);
+  absl::Status TakeSums(int device);
   absl::Status OpenRing(int peer, const ExportedBlock::Name& name, int device);
   void KeepTeamsWhole(const Exchange& exchange, std::set<int>& from) const;
-  void NoteStaged(int sender, int receiver, absl::string_view why);
+  void NoteStaged(int sender, int receiver, absl::string_view why) const;
 
   Channel& channel_;
   const absl::Span<const int> members_;
@@ -100,13 +113,14 @@ class DevicePairs {
   const int64_t slot_bytes_;
 
   ExportedBlock::Lease own_;
+  ExportedBlock::Lease sums_;
   std::map<int, const std::byte*> rings_;  // By peer, as last offered.
   // By token and device. One that failed is not tried again.
   std::map<std::pair<uint64_t, int>, absl::StatusOr<Block>> opened_;
 
   mutable std::mutex mutex_;
   std::set<int> peers_served_;
-  std::string note_;
+  mutable std::string note_;
 };
 
 }  // namespace shardkit::internal

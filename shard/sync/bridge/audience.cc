@@ -111,9 +111,20 @@ absl::Status Audience::DropFailed(absl::string_view operation,
       IgnoreExceptions(
           [&] { report.warnings.push_back(WarningAbout(*engine)); });
     }
+    if (whole) IgnoreExceptions([&] { WarnOfStaging(*engine, report); });
     engine = outcome[0] != 0 ? engines_.erase(engine) : std::next(engine);
   }
   return absl::OkStatus();
+}
+
+void Audience::WarnOfStaging(Engine& engine, PublishReport& report) {
+  if (!engine.joined || engine.warned_of_staging) return;
+  const std::string why = engine.bridge.WhyDeviceDataIsStaged();
+  if (why.empty()) return;
+  report.warnings.push_back(absl::StrCat(
+      "engine ", engine.number, " is served slowly: ", why,
+      " (its ranks count from ", engine.invitation.trainer_ranks, " here)"));
+  engine.warned_of_staging = true;
 }
 
 std::string Audience::WarningAbout(const Engine& engine) const {

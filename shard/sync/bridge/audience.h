@@ -56,6 +56,7 @@ class Audience {
     const int64_t number;  // In the order of admission, from 1.
     bool joined = false;
     bool late = false;
+    bool warned_of_staging = false;
     Bridge::Progress progress = Bridge::kUntouched;
     Bridge bridge;
   };
@@ -66,6 +67,7 @@ class Audience {
   absl::Status DropFailed(absl::string_view operation,
                           const absl::Status& begun, PublishReport& report);
   std::string WarningAbout(const Engine& engine) const;
+  static void WarnOfStaging(Engine& engine, PublishReport& report);
 
   const Side& trainer_;
   const absl::Duration timeout_;

@@ -12,7 +12,6 @@
 #include "shardkit/shard/internal/agree.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/share_metadata.h"
-#include "shardkit/tensor/cuda/cuda.h"
 
 namespace shardkit::internal {
 namespace {
@@ -54,10 +53,7 @@ void Bridge::Begin(std::function<absl::Status()> task) {
   Task::Body body = [this, task = std::move(task)] {
     const auto cancelled = [&] { return cancelled_.load(); };
     const InterruptionScope scope(cancelled);
-    // A new thread would otherwise make CUDA set up device 0.
-    if (TaskQueue::OnWorker() && !side_.devices.empty()) {
-      SHARDKIT_RETURN_IF_ERROR(SetCudaDevice(*side_.devices.begin()));
-    }
+    SHARDKIT_RETURN_IF_ERROR(side_.ChooseDeviceOnWorker());
     return task();
   };
   absl::StatusOr<std::shared_ptr<Task>> queued = thread_->Push(body);

@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "shardkit/collectives/call/communicator.h"
 #include "shardkit/collectives/call/task_queue.h"
 #include "shardkit/collectives/prepared_call.h"
 #include "shardkit/collectives/process_group.h"
@@ -49,6 +50,11 @@ class Bridge {
 
   // How an engine's latest try to reach the lobby went, if it has made one.
   std::optional<absl::Status> reach() const;
+
+  // As for a Communicator. The bridge has been joined.
+  std::string WhyDeviceDataIsStaged() const {
+    return group_->communicator().WhyDeviceDataIsStaged();
+  }
 
   // The rest are collective over both sides.
 

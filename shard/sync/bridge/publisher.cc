@@ -78,6 +78,7 @@ class Publisher::State {
     std::vector<int32_t> named;
     std::vector<uint8_t> changed;
     const auto await_streams = [&] {
+      SHARDKIT_RETURN_IF_ERROR(side.ChooseDeviceOnWorker());
       SHARDKIT_RETURN_IF_ERROR(prepared.status());
       named = (*prepared)->changed;
       changed.resize(named.size());

@@ -45,6 +45,9 @@ struct Side {
   absl::Status Replace(
       const std::map<std::string, std::vector<Tensor>>& others);
 
+  // On a TaskQueue's thread, which would otherwise make CUDA set up device 0.
+  absl::Status ChooseDeviceOnWorker() const;
+
   bool leads() const { return group.rank() == GroupRank(0); }
 
   // Collective. Replaces each number by the greatest that any rank has there.
