@@ -50,6 +50,7 @@ struct GroupOptions {
 
   // How many messages a rank keeps in flight each way through scratch memory,
   // from 1 to 1024. A call's scratch is at most (2 * window + 4) * chunk_bytes.
+  // An all-reduce between hosts may keep up to 2 MiB more for its running sum.
   int window = 3;
 
   // Whether ranks of one host may pass device data through CUDA IPC, rather

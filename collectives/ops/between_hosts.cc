@@ -151,9 +151,11 @@ class ReductionChain {
   absl::Status AddStages(const Reducer& reducer, int64_t divisor,
                          Exchange& exchange) {
     const bool is_last = host_ + 1 == hosts_.count();
-    SHARDKIT_ASSIGN_OR_RETURN(running_,
-                              Tensor::Empty(DType::kU8, {2 * segment_bytes_}));
-    exchange.Own(std::make_shared<Tensor>(running_));
+    if (!is_last && IsGateway()) {
+      SHARDKIT_ASSIGN_OR_RETURN(
+          running_, Tensor::Empty(DType::kU8, {2 * segment_bytes_}));
+      exchange.Own(std::make_shared<Tensor>(running_));
+    }
     for (int64_t time = 0; time + 1 < segments_ + hosts_.count(); ++time) {
       Stage& stage = exchange.AddStage();
       stage.SetReduction({reducer, is_last ? divisor : 1});
@@ -167,6 +169,13 @@ class ReductionChain {
 
  private:
   static constexpr int64_t kAlignment = 64;
+
+  bool IsGateway() const {
+    for (int stripe = 0; stripe < stripes_; ++stripe) {
+      if (hosts_.Gateway(host_, stripe) == group_.rank()) return true;
+    }
+    return false;
+  }
 
   Range Segment(int stripe, int64_t segment) const {
     const Range whole = Stripe(stripe, element_bytes_);

@@ -30,8 +30,9 @@ class TcpStoreServer {
       const std::string& host, int port);
 
   // Stops listening at once, but serves the clients it has until they have all
-  // disconnected, for at most a second, so slower ranks can finish reading.
-  // Destroy this process's own client first. Must not run in a forked child.
+  // disconnected, so slower ranks can finish reading. That takes at most a
+  // second, or a millisecond for each client. Destroy this process's own client
+  // first. Must not run in a forked child.
   ~TcpStoreServer();
 
   TcpStoreServer(const TcpStoreServer&) = delete;

@@ -21,6 +21,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "shardkit/base/annotate.h"
+#include "shardkit/base/backoff.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/signals_blocked.h"
 #include "shardkit/base/status_macros.h"
@@ -46,8 +47,13 @@ constexpr size_t kBufferBytes = size_t{256} << 20;
 // process's descriptors. A real client that is closed so connects again.
 constexpr int kMaxStrangers = 64;
 
-// How long a server that is stopping still serves the clients that it has.
-constexpr std::chrono::seconds kLinger(1);
+// How long a server that is stopping still serves the clients that it has. The
+// more there are, the longer each sleeps between its polls.
+Clock::duration LingerFor(size_t clients) {
+  const absl::Duration pause =
+      internal::Backoff::LongestPause(static_cast<int>(clients));
+  return absl::ToChronoMilliseconds(std::max(absl::Seconds(1), 2 * pause));
+}
 
 // How often the loop wakes while it lingers or has no descriptor to spare.
 constexpr int kTickMilliseconds = 20;
@@ -288,7 +294,7 @@ class TcpStoreServer::Loop {
     // Closing alone would leave the port open if a forked child shares it.
     shutdown(listener_.get(), SHUT_RDWR);
     listener_.Reset();
-    linger_end_ = Clock::now() + kLinger;
+    linger_end_ = Clock::now() + LingerFor(clients_.size());
     for (Client& client : clients_) {
       if (IsStranger(client)) Drop(client);
     }

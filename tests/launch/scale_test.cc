@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -115,6 +116,50 @@ TEST(ScaleTest, RanksThatNeverTalkedCanDoSoAfterTheRestHaveLeft) {
         EXPECT_THAT(group.Receive(GroupRank(1)),
                     StatusIs(absl::StatusCode::kUnavailable,
                              ::testing::HasSubstr("rank 1 has died or left")));
+      },
+      options);
+}
+
+TEST(ScaleTest, TheCauseOfAFailureArrivesAfterTheRestHaveLeft) {
+  GroupOptions options = PatientOptions();
+  options.transport = TransportChoice::kTcp;
+  Counter formed;
+  Counter talked;
+  OnRanks(
+      24,
+      [&](const ProcessGroup& group) {
+        const int rank = group.rank().value();
+        formed.Add();
+        if (rank != 3 && rank != 14) return;
+        formed.AwaitAtLeast(24);
+        ASSERT_OK(rank == 3 ? group.Send(Iota({9}), GroupRank(14))
+                            : group.Receive(GroupRank(3)).status());
+        talked.Add();
+        talked.AwaitAtLeast(2);
+        absl::SleepFor(absl::Milliseconds(500));
+        if (rank == 3) return group.Abort("enough");
+        EXPECT_THAT(group.Receive(GroupRank(3)),
+                    StatusIs(absl::StatusCode::kAborted,
+                             ::testing::HasSubstr("rank 3 called Abort")));
+      },
+      options);
+}
+
+TEST(ScaleTest, ALargeSubgroupGivesNoticeInItsFirstCall) {
+  Counter heard;
+  GroupOptions options = PatientOptions();
+  options.notice_after = absl::Milliseconds(300);
+  options.on_notice = [&](const std::string& text) {
+    if (absl::StrContains(
+            text, "for rank 5 in Barrier, call 1 of the group \"world/1\""))
+      heard.Add();
+  };
+  OnRanks(
+      18,
+      [&](const ProcessGroup& group) {
+        ASSERT_OK_AND_ASSIGN(const auto twin, group.Subgroup(group.ranks()));
+        if (group.rank() == GroupRank(5)) heard.AwaitAtLeast(1);
+        ASSERT_OK(twin->Barrier());
       },
       options);
 }

@@ -245,16 +245,38 @@ void Monitor::FailLocked(const absl::Status& error) {
     for (const int peer : skeleton_) mailbox_.Send(peer, notice);
     if (tells_launcher_ && absl::IsUnavailable(error))
       launcher_.ReportLostPeer();
-    PollUntil(kNoticePatience, [&] { return AllPeersKnow(); });
+    std::vector<int> told = skeleton_;
+    PollUntil(kNoticePatience, [&] {
+      ReadMail();
+      if (told.size() == skeleton_.size() && SkeletonHasGap())
+        TellOtherLinks(notice, told);
+      return AllKnow(told);
+    });
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     // The peers still see the connections close, though without the cause.
   }
   connections_.Close();
 }
 
-bool Monitor::AllPeersKnow() {
-  ReadMail();
-  return std::all_of(skeleton_.begin(), skeleton_.end(), [&](int peer) {
+// Whether a peer in it has gone without passing the news on.
+bool Monitor::SkeletonHasGap() {
+  return std::any_of(skeleton_.begin(), skeleton_.end(), [&](int peer) {
+    return !peers_[peer].failed && !connections_.IsOpen(peer);
+  });
+}
+
+void Monitor::TellOtherLinks(const Letter& notice, std::vector<int>& told) {
+  const Switchboard& board = connections_.board();
+  for (int i = 0; i < board.num_links(); ++i) {
+    const int peer = board.linked_peer(i);
+    if (std::binary_search(skeleton_.begin(), skeleton_.end(), peer)) continue;
+    told.push_back(peer);
+    mailbox_.Send(peer, notice);
+  }
+}
+
+bool Monitor::AllKnow(absl::Span<const int> peers) {
+  return std::all_of(peers.begin(), peers.end(), [&](int peer) {
     return peers_[peer].failed || !connections_.IsOpen(peer);
   });
 }

@@ -26,8 +26,8 @@ struct CallId {
 
 // The health of the job as one rank sees it. A thread answers peers' probes,
 // even while the program computes, spreads the first failure to all ranks along
-// the skeleton, and ticks the connections so that no wait blocks for long.
-// Thread-safe.
+// the skeleton, or all links where that has a gap, and ticks the connections so
+// that no wait blocks for long. Thread-safe.
 class Monitor {
  public:
   // A peer's answer to a probe.
@@ -110,7 +110,9 @@ class Monitor {
   void ReadMail();
   void Read(int peer, const Letter& letter);
   void FailLocked(const absl::Status& error);
-  bool AllPeersKnow();
+  bool SkeletonHasGap();
+  void TellOtherLinks(const Letter& notice, std::vector<int>& told);
+  bool AllKnow(absl::Span<const int> peers);
 
   void Run();
 

@@ -53,6 +53,11 @@ void TuneForLoopback(int fd) {
   setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &kSendBufferBytes, sizeof(int));
 }
 
+// The program may fork while a connection is being made.
+void KeepFromChildren(const Descriptor& socket) {
+  [[maybe_unused]] const BorrowedSocket registered(socket.get());
+}
+
 absl::Status CannotStartThread(int rank, const std::system_error& error) {
   return absl::ResourceExhaustedError(
       absl::StrCat("rank ", rank, " cannot start a thread: ", error.what()));
@@ -233,6 +238,7 @@ void Switchboard::Call(int peer) {
   }
   Descriptor socket = NewSocket(address.family());
   if (!socket.valid()) return RunOut(errno);
+  KeepFromChildren(socket);
   if (connect(socket.get(), address.get(), address.size) == 0 ||
       errno == EINPROGRESS) {
     pending_.push_back({std::move(socket), peer, /*connecting=*/true});
@@ -250,6 +256,7 @@ void Switchboard::Answer() {
     if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) RunOut(errno);
     return;
   }
+  KeepFromChildren(socket);
   const auto is_stranger = [](const Pending& pending) {
     return pending.peer < 0;
   };

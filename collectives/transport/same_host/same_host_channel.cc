@@ -72,6 +72,7 @@ class SameHostChannel final : public Channel {
 
   void SetObserver(WaitObserver* observer) override {
     network_->SetObserver(observer);
+    if (group_.tree != nullptr) group_.tree->SetObserver(observer);
   }
 
   absl::Status BeginCall(std::optional<int> partner) override {

@@ -22,6 +22,7 @@
 #include "absl/time/clock.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "shardkit/base/backoff.h"
 #include "shardkit/collectives/rendezvous/socket.h"
 #include "shardkit/collectives/rendezvous/store_service.h"
 #include "shardkit/tests/support/status_matchers.h"
@@ -178,6 +179,22 @@ TEST_F(TcpStoreTest, StoppingServerLetsClientsFinishButNotStrangers) {
   store.reset();
   stopper.join();
   EXPECT_LT(absl::Now() - start, absl::Milliseconds(800));
+}
+
+TEST_F(TcpStoreTest, StoppingServerOutwaitsThePausesOfThousandsOfRanks) {
+  constexpr int kRanks = 2100;
+  rlimit original;
+  getrlimit(RLIMIT_NOFILE, &original);
+  const rlimit enough = {2 * kRanks + 100, original.rlim_max};
+  if (setrlimit(RLIMIT_NOFILE, &enough) != 0)
+    GTEST_SKIP() << "this needs " << enough.rlim_cur << " open files";
+  const absl::Cleanup restore = [&] { setrlimit(RLIMIT_NOFILE, &original); };
+  Serve();
+  std::vector<std::unique_ptr<Store>> stores(kRanks);
+  for (std::unique_ptr<Store>& store : stores) store = Connect();
+  const absl::Time start = absl::Now();
+  server_.reset();
+  EXPECT_GT(absl::Now() - start, 1.5 * internal::Backoff::LongestPause(kRanks));
 }
 
 TEST_F(TcpStoreTest, ClientRecognisesOtherPrograms) {
