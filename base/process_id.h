@@ -12,6 +12,16 @@ namespace shardkit::internal {
 // parent in every call.
 pid_t ProcessId();
 
+// For a pointer to something with threads. A forked child has none of them, and
+// must leave it alone.
+struct DeleteInOwnProcess {
+  template <typename T>
+  void operator()(T* object) const {
+    if (process == ProcessId()) delete object;
+  }
+  pid_t process = ProcessId();
+};
+
 // The process's one T, which is never destroyed. A forked child gets a new one,
 // since its parent's may have had a thread or a held lock.
 template <typename T>

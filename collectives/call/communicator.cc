@@ -69,9 +69,7 @@ std::shared_ptr<Communicator> Communicator::Create(
                            std::move(members), rank, std::move(name)),
           // A forked child has none of the threads, and shares Gloo's epoll
           // set. Tearing down would hang the child and cut off the parent.
-          [](Communicator* self) {
-            if (self->process_ == ProcessId()) delete self;
-          }};
+          DeleteInOwnProcess()};
 }
 
 Communicator::Communicator(std::shared_ptr<Transport> transport,

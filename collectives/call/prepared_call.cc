@@ -9,7 +9,7 @@
 #include "shardkit/collectives/call/call.h"
 #include "shardkit/collectives/call/communicator.h"
 #include "shardkit/collectives/call/task_queue.h"
-#include "shardkit/tensor/cuda/cuda.h"
+#include "shardkit/collectives/call/worker_device.h"
 #include "shardkit/tensor/cuda/stream_marks.h"
 
 namespace shardkit {
@@ -32,10 +32,7 @@ struct BoundOperation {
 
   absl::Status RunAfter(const StreamMarks& marks) const {
     const absl::Status problem = CatchExceptions([&]() -> absl::Status {
-      // A new thread would otherwise make CUDA set up device 0.
-      if (TaskQueue::OnWorker()) {
-        SHARDKIT_RETURN_IF_ERROR(SetCudaDevice(*devices.begin()));
-      }
+      SHARDKIT_RETURN_IF_ERROR(ChooseDeviceOnWorker(devices));
       return marks.Await([&] { return group->status(); });
     });
     if (!problem.ok()) return group->Run(FailedOperation(*operation, problem));

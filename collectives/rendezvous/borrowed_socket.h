@@ -40,6 +40,11 @@ class BorrowedSocket {
   ino_t inode_ = 0;
 };
 
+// Has forked children close a socket that needs no borrowing otherwise.
+inline void KeepFromChildren(int fd) {
+  [[maybe_unused]] const BorrowedSocket registered(fd);
+}
+
 }  // namespace shardkit::internal
 
 #endif  // SHARDKIT_COLLECTIVES_RENDEZVOUS_BORROWED_SOCKET_H_

@@ -31,8 +31,8 @@ class TcpStoreServer {
 
   // Stops listening at once, but serves the clients it has until they have all
   // disconnected, so slower ranks can finish reading. That takes at most a
-  // second, or a millisecond for each client. Destroy this process's own client
-  // first. Must not run in a forked child.
+  // second, or a millisecond for each client if that is more. Destroy this
+  // process's own client first. Must not run in a forked child.
   ~TcpStoreServer();
 
   TcpStoreServer(const TcpStoreServer&) = delete;

@@ -320,7 +320,7 @@ absl::StatusOr<std::unique_ptr<TcpStoreServer>> TcpStoreServer::Start(
   absl::StatusOr<Descriptor> listener = Listen(host, port);
   if (!listener.ok()) return internal::Annotate(listener.status(), context);
   // A forked child must not keep the port from this process's successor.
-  const internal::BorrowedSocket closed_in_children(listener->get());
+  internal::KeepFromChildren(listener->get());
   const int bound_port = internal::BoundAddress(*listener).Port();
   auto loop = std::make_unique<Loop>(*std::move(listener));
   SHARDKIT_RETURN_IF_ERROR(internal::Annotate(loop->Start(), context));

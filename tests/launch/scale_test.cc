@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "gmock/gmock.h"
@@ -94,8 +95,10 @@ TEST(ScaleTest, TwoHundredAndFiftySixRanksLinkOnlyThePairsThatTalk) {
   });
 }
 
-// In a job of 24, ranks 3 and 14 are not in each other's skeleton.
-TEST(ScaleTest, RanksThatNeverTalkedCanDoSoAfterTheRestHaveLeft) {
+// Runs `body` on ranks 3 and 14 of a job of 24, while the rest leave. Those two
+// are not in each other's skeleton.
+void OnTwoThatStay(
+    absl::FunctionRef<void(const ProcessGroup&, int rank)> body) {
   GroupOptions options = PatientOptions();
   options.transport = TransportChoice::kTcp;
   Counter formed;
@@ -106,43 +109,38 @@ TEST(ScaleTest, RanksThatNeverTalkedCanDoSoAfterTheRestHaveLeft) {
         formed.Add();
         if (rank != 3 && rank != 14) return;
         formed.AwaitAtLeast(24);
-        absl::SleepFor(absl::Milliseconds(500));
-        if (rank == 3) {
-          EXPECT_OK(group.Send(Iota({9}), GroupRank(14)));
-          return;
-        }
-        EXPECT_EQ(IntsOf(group.Receive(GroupRank(3)).value()),
-                  IntsOf(Iota({9})));
-        EXPECT_THAT(group.Receive(GroupRank(1)),
-                    StatusIs(absl::StatusCode::kUnavailable,
-                             ::testing::HasSubstr("rank 1 has died or left")));
+        body(group, rank);
       },
       options);
 }
 
+TEST(ScaleTest, RanksThatNeverTalkedCanDoSoAfterTheRestHaveLeft) {
+  OnTwoThatStay([](const ProcessGroup& group, int rank) {
+    absl::SleepFor(absl::Milliseconds(500));
+    if (rank == 3) {
+      EXPECT_OK(group.Send(Iota({9}), GroupRank(14)));
+      return;
+    }
+    EXPECT_EQ(IntsOf(group.Receive(GroupRank(3)).value()), IntsOf(Iota({9})));
+    EXPECT_THAT(group.Receive(GroupRank(1)),
+                StatusIs(absl::StatusCode::kUnavailable,
+                         ::testing::HasSubstr("rank 1 has died or left")));
+  });
+}
+
 TEST(ScaleTest, TheCauseOfAFailureArrivesAfterTheRestHaveLeft) {
-  GroupOptions options = PatientOptions();
-  options.transport = TransportChoice::kTcp;
-  Counter formed;
   Counter talked;
-  OnRanks(
-      24,
-      [&](const ProcessGroup& group) {
-        const int rank = group.rank().value();
-        formed.Add();
-        if (rank != 3 && rank != 14) return;
-        formed.AwaitAtLeast(24);
-        ASSERT_OK(rank == 3 ? group.Send(Iota({9}), GroupRank(14))
-                            : group.Receive(GroupRank(3)).status());
-        talked.Add();
-        talked.AwaitAtLeast(2);
-        absl::SleepFor(absl::Milliseconds(500));
-        if (rank == 3) return group.Abort("enough");
-        EXPECT_THAT(group.Receive(GroupRank(3)),
-                    StatusIs(absl::StatusCode::kAborted,
-                             ::testing::HasSubstr("rank 3 called Abort")));
-      },
-      options);
+  OnTwoThatStay([&](const ProcessGroup& group, int rank) {
+    ASSERT_OK(rank == 3 ? group.Send(Iota({9}), GroupRank(14))
+                        : group.Receive(GroupRank(3)).status());
+    talked.Add();
+    talked.AwaitAtLeast(2);
+    absl::SleepFor(absl::Milliseconds(500));
+    if (rank == 3) return group.Abort("enough");
+    EXPECT_THAT(group.Receive(GroupRank(3)),
+                StatusIs(absl::StatusCode::kAborted,
+                         ::testing::HasSubstr("rank 3 called Abort")));
+  });
 }
 
 TEST(ScaleTest, ALargeSubgroupGivesNoticeInItsFirstCall) {

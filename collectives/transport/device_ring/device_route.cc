@@ -48,16 +48,14 @@ uint32_t DeviceRoute::CountAhead(const Direction& direction) const {
   return count;
 }
 
-bool DeviceRoute::IsFree(const Use& use) const {
+bool DeviceRoute::IsFree(const SlotUse& use) const {
   return use.peer < 0 ||
          channel_.NeighbourAt(use.peer)->theirs->consumed.Reached(use.count);
 }
 
-absl::Status DeviceRoute::AwaitFree(const Use& use) const {
+absl::Status DeviceRoute::AwaitFree(const SlotUse& use) const {
   if (use.peer < 0) return absl::OkStatus();
-  const Neighbour& reader = *channel_.NeighbourAt(use.peer);
-  return reader.Await(reader.theirs->consumed, use.count, channel_, Lane::kData,
-                      use.peer);
+  return channel_.NeighbourAt(use.peer)->AwaitConsumed(use, channel_);
 }
 
 bool DeviceRoute::AdvanceSends() {
@@ -142,7 +140,7 @@ absl::Status DeviceRoute::Wait(Transfer& transfer) {
 }
 
 absl::Status DeviceRoute::Flush() {
-  for (const Use& use : uses_) SHARDKIT_RETURN_IF_ERROR(AwaitFree(use));
+  for (const SlotUse& use : uses_) SHARDKIT_RETURN_IF_ERROR(AwaitFree(use));
   return absl::OkStatus();
 }
 

@@ -52,12 +52,6 @@ class DeviceRoute final : public Route {
     bool busy() const { return signalled < launched; }
   };
 
-  // A slot is free once `peer` has consumed `count` messages.
-  struct Use {
-    int peer = -1;
-    uint32_t count = 0;
-  };
-
   // Each does all that can be done without blocking, for every started
   // transfer, and returns whether that was anything.
   bool AdvanceSends();
@@ -66,15 +60,15 @@ class DeviceRoute final : public Route {
 
   const Neighbour& NeighbourOf(const Started& started) const;
   uint32_t CountAhead(const Direction& direction) const;
-  bool IsFree(const Use& use) const;
-  absl::Status AwaitFree(const Use& use) const;
+  bool IsFree(const SlotUse& use) const;
+  absl::Status AwaitFree(const SlotUse& use) const;
 
   Channel& channel_;
   const DevicePairs& pairs_;
   CopyQueue* queue_ = nullptr;
   Direction sends_;
   Direction receives_;
-  std::array<Use, DevicePairs::kSlots> uses_;
+  std::array<SlotUse, DevicePairs::kSlots> uses_;
   int next_slot_ = 0;
 };
 

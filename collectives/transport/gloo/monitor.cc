@@ -74,9 +74,7 @@ absl::Status Monitor::StartThread() {
     const AllSignalsBlocked inherited_by_the_thread;
     thread_ = std::thread(&Monitor::Run, this);
   } catch (const std::system_error& error) {
-    return Fail(absl::ResourceExhaustedError(
-        absl::StrCat("rank ", connections_.rank(),
-                     " cannot start a thread: ", error.what())));
+    return Fail(CannotStartThread(connections_.rank(), error));
   }
   return absl::OkStatus();
 }

@@ -53,17 +53,12 @@ void TuneForLoopback(int fd) {
   setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &kSendBufferBytes, sizeof(int));
 }
 
-// The program may fork while a connection is being made.
-void KeepFromChildren(const Descriptor& socket) {
-  [[maybe_unused]] const BorrowedSocket registered(socket.get());
-}
+}  // namespace
 
 absl::Status CannotStartThread(int rank, const std::system_error& error) {
   return absl::ResourceExhaustedError(
       absl::StrCat("rank ", rank, " cannot start a thread: ", error.what()));
 }
-
-}  // namespace
 
 Switchboard::Switchboard(int rank, int size, const std::string& session)
     : rank_(rank),
@@ -95,7 +90,7 @@ absl::StatusOr<std::unique_ptr<Switchboard>> Switchboard::Open(
     return cannot_listen(std::generic_category().message(errno));
   }
   board->address_ = BoundAddress(board->listener_);
-  board->peers_[rank].socket = BorrowedSocket(fd);
+  KeepFromChildren(fd);
   try {
     board->pairs_ = std::make_shared<GlooPairs>(rank, size, address);
   } catch (const std::system_error& error) {
@@ -238,7 +233,7 @@ void Switchboard::Call(int peer) {
   }
   Descriptor socket = NewSocket(address.family());
   if (!socket.valid()) return RunOut(errno);
-  KeepFromChildren(socket);
+  KeepFromChildren(socket.get());
   if (connect(socket.get(), address.get(), address.size) == 0 ||
       errno == EINPROGRESS) {
     pending_.push_back({std::move(socket), peer, /*connecting=*/true});
@@ -256,7 +251,7 @@ void Switchboard::Answer() {
     if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) RunOut(errno);
     return;
   }
-  KeepFromChildren(socket);
+  KeepFromChildren(socket.get());
   const auto is_stranger = [](const Pending& pending) {
     return pending.peer < 0;
   };

@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -20,6 +21,8 @@
 #include "shardkit/collectives/transport/gloo/gloo_pairs.h"
 
 namespace shardkit::internal {
+
+absl::Status CannotStartThread(int rank, const std::system_error& error);
 
 // Where a rank listens. All ranks of a job use one address family.
 struct Door {

@@ -47,6 +47,12 @@ struct Link {
   std::atomic<uint32_t> withdrawn;
 };
 
+// A ring's slot is free once `peer` has consumed `count` messages.
+struct SlotUse {
+  int peer = -1;
+  uint32_t count = 0;
+};
+
 // What this rank keeps about another member of the group.
 struct Neighbour {
   // Its place among the neighbours, or -1 if it is reached over the network.
@@ -70,6 +76,10 @@ struct Neighbour {
   void Publish(const Link::Message& message) const {
     ours->messages[ours->published.value() % kMaxMessages] = message;
     ours->published.Raise(theirs->asleep);
+  }
+
+  absl::Status AwaitConsumed(const SlotUse& use, Channel& network) const {
+    return Await(theirs->consumed, use.count, network, Lane::kData, use.peer);
   }
 
   // Waits until it has published a message that this rank has not consumed.

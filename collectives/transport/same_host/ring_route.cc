@@ -32,7 +32,7 @@ RingRoute::RingRoute(Channel& network, absl::Span<const Neighbour> peers,
 
 RingRoute::~RingRoute() { Forget(); }
 
-bool RingRoute::IsFree(const Use& use) const {
+bool RingRoute::IsFree(const SlotUse& use) const {
   return use.peer < 0 || peers_[use.peer].theirs->consumed.Reached(use.count);
 }
 
@@ -98,7 +98,7 @@ bool RingRoute::TrySend(const Transfer& transfer) {
 // No later send has taken the offer's slot, since no more are in flight than
 // there are slots.
 bool RingRoute::TryFinishOffer(const Transfer& transfer) {
-  const Use& use = uses_[transfer.ticket];
+  const SlotUse& use = uses_[transfer.ticket];
   if (!IsFree(use)) return false;
   const uint64_t refusal = peers_[transfer.peer].theirs->refusal.load();
   if (refusal != 0 &&
@@ -164,11 +164,9 @@ void RingRoute::WithdrawOffers() {
 
 absl::Status RingRoute::Wait(Transfer& transfer) {
   if (transfer.is_send()) {
-    const Use& use = uses_[packing_ ? next_slot_ : transfer.ticket];
+    const SlotUse& use = uses_[packing_ ? next_slot_ : transfer.ticket];
     if (IsFree(use)) return absl::OkStatus();
-    const Neighbour& reader = peers_[use.peer];
-    return reader.Await(reader.theirs->consumed, use.count, network_,
-                        Lane::kData, use.peer);
+    return peers_[use.peer].AwaitConsumed(use, network_);
   }
   return peers_[transfer.peer].AwaitMessage(network_, transfer.peer);
 }
@@ -180,7 +178,7 @@ absl::Status RingRoute::Flush() {
 
 bool RingRoute::TryRelease() {
   if (!std::all_of(uses_.begin(), uses_.end(),
-                   [&](const Use& use) { return IsFree(use); })) {
+                   [&](const SlotUse& use) { return IsFree(use); })) {
     return false;
   }
   own_.ReleasePages(shape_.offset, shape_.end());

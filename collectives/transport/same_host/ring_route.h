@@ -51,13 +51,7 @@ class RingRoute final : public Route, private ResidentPages {
   void WithdrawOffers();
 
  private:
-  // A slot is free once `peer` has consumed `count` messages.
-  struct Use {
-    int peer = -1;
-    uint32_t count = 0;
-  };
-
-  bool IsFree(const Use& use) const;
+  bool IsFree(const SlotUse& use) const;
   std::byte* Slot(const Segment& segment, int slot) const;
   int TakeSlot();
   void Publish(const Transfer& transfer, int slot, const std::byte* offered);
@@ -73,7 +67,7 @@ class RingRoute final : public Route, private ResidentPages {
   const absl::Span<const Neighbour> peers_;
   const Segment& own_;
   const RingShape shape_;
-  std::array<Use, kMaxRingSlots> uses_;
+  std::array<SlotUse, kMaxRingSlots> uses_;
   int next_slot_ = 0;
   // The sends that have started are all offers, or else just one that is not.
   int open_offers_ = 0;

@@ -13,6 +13,15 @@
 #include "shardkit/shard/internal/share_metadata.h"
 
 namespace shardkit::internal {
+namespace {
+
+// For a message of the bridge's group, whose ranks are those of both sides.
+std::string WithRankHint(absl::string_view message, const Invitation& terms) {
+  return absl::StrCat(message, " (its ranks count from ", terms.trainer_ranks,
+                      " here)");
+}
+
+}  // namespace
 
 absl::Status Audience::Listen(Endpoint& endpoint) {
   if (trainer_.leads()) {
@@ -122,22 +131,20 @@ void Audience::WarnOfStaging(Engine& engine, PublishReport& report) {
   const std::string why = engine.bridge.WhyDeviceDataIsStaged();
   if (why.empty()) return;
   report.warnings.push_back(absl::StrCat(
-      "engine ", engine.number, " is served slowly: ", why,
-      " (its ranks count from ", engine.invitation.trainer_ranks, " here)"));
+      "engine ", engine.number,
+      " is served slowly: ", WithRankHint(why, engine.invitation)));
   engine.warned_of_staging = true;
 }
 
 std::string Audience::WarningAbout(const Engine& engine) const {
   const absl::Status error = engine.bridge.work().Wait();
-  const int first = engine.invitation.trainer_ranks;
   return absl::StrCat(
       "engine ", engine.number,
       engine.joined ? " was dropped: " : " could not join: ",
       engine.late  ? absl::StrCat("it was not done within the timeout of ",
                                   absl::FormatDuration(timeout_))
       : error.ok() ? "it failed on another of the trainer's ranks"
-                   : absl::StrCat(error.message(), " (its ranks count from ",
-                                  first, " here)"));
+                   : WithRankHint(error.message(), engine.invitation));
 }
 
 }  // namespace shardkit::internal

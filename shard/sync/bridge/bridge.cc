@@ -9,6 +9,7 @@
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/bootstrap/form_group.h"
 #include "shardkit/collectives/call/prepare.h"
+#include "shardkit/collectives/call/worker_device.h"
 #include "shardkit/shard/internal/agree.h"
 #include "shardkit/shard/internal/binding.h"
 #include "shardkit/shard/internal/share_metadata.h"
@@ -53,7 +54,7 @@ void Bridge::Begin(std::function<absl::Status()> task) {
   Task::Body body = [this, task = std::move(task)] {
     const auto cancelled = [&] { return cancelled_.load(); };
     const InterruptionScope scope(cancelled);
-    SHARDKIT_RETURN_IF_ERROR(side_.ChooseDeviceOnWorker());
+    SHARDKIT_RETURN_IF_ERROR(ChooseDeviceOnWorker(side_.devices));
     return task();
   };
   absl::StatusOr<std::shared_ptr<Task>> queued = thread_->Push(body);

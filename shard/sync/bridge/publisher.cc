@@ -8,8 +8,10 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/interruption.h"
+#include "shardkit/base/process_id.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/call/communicator.h"
+#include "shardkit/collectives/call/worker_device.h"
 #include "shardkit/shard/internal/agree.h"
 #include "shardkit/shard/sync/bridge/access.h"
 #include "shardkit/shard/sync/bridge/audience.h"
@@ -78,7 +80,7 @@ class Publisher::State {
     std::vector<int32_t> named;
     std::vector<uint8_t> changed;
     const auto await_streams = [&] {
-      SHARDKIT_RETURN_IF_ERROR(side.ChooseDeviceOnWorker());
+      SHARDKIT_RETURN_IF_ERROR(internal::ChooseDeviceOnWorker(side.devices));
       SHARDKIT_RETURN_IF_ERROR(prepared.status());
       named = (*prepared)->changed;
       changed.resize(named.size());
@@ -127,7 +129,7 @@ absl::StatusOr<Publisher> Publisher::Create(const ProcessGroup& group,
     if (timeout <= absl::ZeroDuration())
       return internal::Invalid("the timeout must be positive");
     state = {new State(std::move(side), timeout),
-             internal::Side::DeleteInOwnProcess()};
+             internal::DeleteInOwnProcess()};
     return state->audience.Listen(state->side.endpoint);
   }));
   int32_t& port = state->side.endpoint.port;

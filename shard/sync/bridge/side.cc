@@ -8,7 +8,6 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/base/text/quoting.h"
-#include "shardkit/collectives/call/task_queue.h"
 #include "shardkit/collectives/exchange/buffer_checks.h"
 #include "shardkit/shard/internal/agree.h"
 #include "shardkit/shard/internal/binding.h"
@@ -16,7 +15,6 @@
 #include "shardkit/shard/internal/describe.h"
 #include "shardkit/shard/internal/share_metadata.h"
 #include "shardkit/shard/plan/planner.h"
-#include "shardkit/tensor/cuda/cuda.h"
 
 namespace shardkit::internal {
 namespace {
@@ -146,11 +144,6 @@ absl::Status Side::Replace(
   devices = std::move(used);
   ++replacements;
   return absl::OkStatus();
-}
-
-absl::Status Side::ChooseDeviceOnWorker() const {
-  if (!TaskQueue::OnWorker() || devices.empty()) return absl::OkStatus();
-  return SetCudaDevice(*devices.begin());
 }
 
 absl::Status Side::Greatest(absl::string_view operation,

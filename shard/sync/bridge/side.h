@@ -10,7 +10,6 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
-#include "shardkit/base/process_id.h"
 #include "shardkit/collectives/process_group.h"
 #include "shardkit/shard/distributed_tensor.h"
 #include "shardkit/shard/sync/bridge/lobby.h"
@@ -27,16 +26,6 @@ struct Side {
                                      const std::string& address,
                                      const DistributedDictView& tensors);
 
-  // For a pointer to something that holds a Side. A forked child has none of
-  // its threads, and must leave it alone.
-  struct DeleteInOwnProcess {
-    template <typename T>
-    void operator()(T* object) const {
-      if (process == ProcessId()) delete object;
-    }
-    pid_t process = ProcessId();
-  };
-
   // The index of a tensor in the manifest.
   absl::StatusOr<int> Find(const std::string& name) const;
 
@@ -44,9 +33,6 @@ struct Side {
   // After an error nothing has changed. No bridge may be at work.
   absl::Status Replace(
       const std::map<std::string, std::vector<Tensor>>& others);
-
-  // On a TaskQueue's thread, which would otherwise make CUDA set up device 0.
-  absl::Status ChooseDeviceOnWorker() const;
 
   bool leads() const { return group.rank() == GroupRank(0); }
 

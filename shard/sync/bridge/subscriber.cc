@@ -8,6 +8,7 @@
 #include "shardkit/base/annotate.h"
 #include "shardkit/base/catch_exceptions.h"
 #include "shardkit/base/interruption.h"
+#include "shardkit/base/process_id.h"
 #include "shardkit/base/status_macros.h"
 #include "shardkit/collectives/rendezvous/session_keys.h"
 #include "shardkit/shard/internal/agree.h"
@@ -182,7 +183,7 @@ absl::StatusOr<Subscriber> Subscriber::Create(
   std::shared_ptr<State> state;
   SHARDKIT_RETURN_IF_ERROR(internal::DoAndAgree(group, kOperation, [&] {
     state = {new State(std::move(side), mapping, std::move(token)),
-             internal::Side::DeleteInOwnProcess()};
+             internal::DeleteInOwnProcess()};
     return state->Join();
   }));
   return Subscriber(std::move(state));
